@@ -1,0 +1,108 @@
+"""The scalar temperature that minimises NLL, by safeguarded Newton steps on its inverse."""
+
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import CalibrationWarning
+from ..scores import Scores
+
+# Newton's error is about the square of its last step, so this leaves about 1e-6.
+_LAST_STEP = 1e-3
+_WARM_START_STRIDE = 16
+_WARM_START_ABOVE = 1 << 21
+
+
+@dataclass(frozen=True)
+class _Objective:
+    """Mean NLL as a function of `1/T`, in which it is convex."""
+
+    scores: Scores
+    bias: Tensor | None
+
+    def derivatives(self, inverse: float) -> tuple[float, float]:
+        moments = self._sigmoid_moments if self.scores.multi_label else self._softmax_moments
+        parts = [moments(chunk, self.scores.labels[rows], inverse) for rows, chunk in self.scores.chunks()]
+        first, second = (float(torch.cat(part).mean(dtype=torch.float64)) for part in zip(*parts, strict=True))
+        return first, second
+
+    def _scaled(self, logits: Tensor, inverse: float) -> Tensor:
+        if inverse == 0:  # a masked class stays masked at any temperature
+            return torch.zeros_like(logits).masked_fill_(logits.isinf(), -torch.inf)
+        return logits * inverse if self.bias is None else torch.add(self.bias, logits, alpha=inverse)
+
+    # nansum drops the 0 * -inf of masked classes, and costs no more than sum.
+    def _softmax_moments(self, logits: Tensor, labels: Tensor, inverse: float) -> tuple[Tensor, Tensor]:
+        gaps = logits - logits.gather(1, labels[:, None])
+        weighted = self._scaled(gaps, inverse).softmax(1).mul_(gaps)
+        mean = weighted.nansum(1)
+        return mean, weighted.mul_(gaps).nansum(1).addcmul_(mean, mean, value=-1)
+
+    def _sigmoid_moments(self, logits: Tensor, labels: Tensor, inverse: float) -> tuple[Tensor, Tensor]:
+        probs = self._scaled(logits, inverse).sigmoid_()
+        slope = (probs - labels.to(probs.dtype)).mul_(logits).nansum(1)
+        return slope, (1 - probs).mul_(probs).mul_(logits).mul_(logits).nansum(1)
+
+
+def fit_temperature(scores: Scores, bias: Tensor | None = None, warn: bool = True) -> float:
+    """The `T` that minimises the NLL of `logits / T + bias`, or a bounded one where there is no minimum."""
+    objective = _Objective(scores, None if bias is None else bias.to(scores.device, scores.dtype))
+    sample = objective
+    if scores.rows * scores.classes > _WARM_START_ABOVE:
+        rows = torch.arange(0, scores.rows, _WARM_START_STRIDE, device=scores.device)
+        sample = _Objective(scores.subset(rows), objective.bias)
+    spread = _spread(sample.scores)
+    low, high = 1e-2 / spread, 1e4 / spread
+    start, problem = min(max(1.0, 0.5 / spread), 5 / spread), None
+
+    if _all_correct(sample.scores) and _all_correct(scores):
+        # Platt's remedy: allow for one error in N + 2. A model that made none is never softened.
+        slope = objective.derivatives(0)[0] / (scores.rows + 2)
+        inverse = max(1.0, _newton(objective, start, low, high, slope)) if slope else 1.0
+        problem = "every calibration row is classified correctly, so NLL falls for ever as T shrinks"
+    else:
+        if sample is not objective:
+            start = _newton(sample, start, low, high, last_step=0.05)
+        inverse = _newton(objective, start, low, high)
+        if not low * 1.01 < inverse < high / 1.01:
+            problem = "the logits predict these labels no better than chance, so NLL has no finite minimum"
+    if problem and warn:
+        message = f"The temperature is bounded at {1 / inverse:.4g}: {problem}. Check the labels, or add rows."
+        warnings.warn(message, CalibrationWarning, stacklevel=2)
+    return 1 / inverse
+
+
+def _newton(
+    objective: _Objective, inverse: float, low: float, high: float, slope: float = 0, last_step: float = _LAST_STEP
+) -> float:
+    """Where the derivative equals `slope`. A step that leaves the bracket is replaced by bisection."""
+    while high > low * (1 + 1e-6):
+        first, second = objective.derivatives(inverse)
+        low, high = (low, inverse) if first > slope else (inverse, high)
+        proposal = inverse - (first - slope) / second if second > 0 else -1.0
+        if not low <= proposal <= high:
+            proposal = max((low * high) ** 0.5, inverse / 3) if first > slope else (low * high) ** 0.5
+        elif abs(proposal - inverse) <= last_step * inverse:
+            return proposal
+        inverse = proposal
+    return inverse
+
+
+def _spread(scores: Scores) -> float:
+    """The size of a typical logit, which makes the search the same for logits of any scale."""
+    for _, chunk in scores.chunks():
+        gaps = (chunk if scores.multi_label else chunk - chunk.amax(1, keepdim=True))[:64].abs()
+        gaps = gaps[(gaps > 0) & (gaps < torch.inf)]
+        if len(gaps):
+            return float(gaps.median())  # not the mean: some users mask classes with a large finite number
+    return 1.0
+
+
+def _all_correct(scores: Scores) -> bool:
+    if not scores.multi_label:
+        return bool((scores.at(scores.labels) == scores.at(scores.predicted)).all())
+    return all(
+        torch.where(scores.labels[rows].bool(), chunk >= 0, chunk <= 0).all() for rows, chunk in scores.chunks()
+    )

@@ -1,0 +1,42 @@
+"""What users are told when their input cannot be used."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix, and the command line prints it alone."""
+
+
+class CalibrationWarning(UserWarning):
+    """The calibration data could not determine part of the map."""
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    """The first few values, quoted, for a message."""
+    shown = [repr(value) for value in values]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"Unknown {argument} {value!r}. {suggestion(str(value), choices)}")
+
+
+def suggestion(typed: str, choices: Collection[str]) -> str:
+    close = get_close_matches(typed.lower(), choices, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listed(choices, 30)}."
+
+
+@contextmanager
+def explained(what: str, fix: str) -> Iterator[None]:
+    """Turn a library's failure on a user's input, of whatever type, into an InputError."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise InputError(f"{what}: {cause[:300].rstrip('.')}. {fix}") from error

@@ -1,0 +1,70 @@
+"""Sums over rows, taken once or under many bootstrap weightings at a time."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import InputError
+from ..kernels import argsort, sort_
+
+MAX_BINS = 10_000
+
+
+def bin_edges(n_bins: int, like: Tensor) -> Tensor:
+    """Edges in the scores' own precision, so that a typed 0.3 lies exactly on the edge 0.3."""
+    if not isinstance(n_bins, Integral) or not 1 <= n_bins <= MAX_BINS:
+        raise InputError(f"n_bins is {n_bins!r}. Pass a whole number from 1 to {MAX_BINS:,}.")
+    return torch.arange(n_bins + 1, dtype=like.dtype, device=like.device) / n_bins
+
+
+def bin_of(values: Tensor, n_bins: int) -> Tensor:
+    """Bins are (low, high], with 0 in the first."""
+    return torch.bucketize(values, bin_edges(n_bins, values)[1:-1])
+
+
+@dataclass(frozen=True)
+class Weights:
+    """How often each row counts in each resample. Every result has one last axis over the resamples."""
+
+    rows: int
+    matrix: Tensor | None = None
+    """(rows, resamples), or None for one sample in which each row counts once. Columns sum to `rows`."""
+
+    def of_rows(self, rows: slice) -> "Weights":
+        return self if self.matrix is None else Weights(self.rows, self.matrix[rows])
+
+    def mean(self, values: Tensor) -> Tensor:
+        return self.total(values) / self.rows
+
+    def total(self, values: Tensor) -> Tensor:
+        """Sum over the first axis, which runs over the rows."""
+        if self.matrix is not None:
+            return (values.movedim(0, -1).to(self.matrix.dtype) @ self.matrix).double()
+        return values.sum(0, dtype=torch.float64 if values.ndim == 1 else None)[..., None].double()
+
+    def by_cell(self, cells: Tensor, size: int, values: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
+        """Sum `values` (default 1) into `size` cells. `rows` gives each entry's row, if not one each."""
+        if self.matrix is None:
+            return torch.bincount(cells, None if values is None else values.double(), size)[:, None].double()
+        order = argsort(cells)
+        starts = torch.searchsorted(cells[order], torch.arange(size + 1, device=cells.device))
+        return self.by_run(starts, order if rows is None else rows[order], None if values is None else values[order])
+
+    def by_run(self, starts: Tensor, rows: Tensor | None, values: Tensor | None = None) -> Tensor:
+        """Sum `values` (default 1) from each start to the next. The last start is the number of entries."""
+        if self.matrix is not None and rows is not None:
+            values = None if values is None else values.to(self.matrix.dtype)
+            return F.embedding_bag(rows, self.matrix, starts[:-1], mode="sum", per_sample_weights=values).double()
+        if values is None:
+            return starts.diff()[:, None].double()
+        return F.pad(values.cumsum(0, dtype=torch.float64), (1, 0))[starts].diff()[:, None]
+
+    def sort_(self, keys: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The keys sorted along the last axis, and where they came from if the weights need to know."""
+        if self.matrix is None:
+            return sort_(keys), None
+        order = argsort(keys)
+        return keys.gather(-1, order), order

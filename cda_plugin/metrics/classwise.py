@@ -1,0 +1,110 @@
+"""Calibration errors that bin every class's probability: SCE, TACE, and the ECE of sigmoid outputs.
+
+Nearly all probabilities are tiny, so only those above a floor are gathered, as keys `2 * class + p`. Once
+sorted, every bin of every class is a run of neighbouring keys. The rest follow from each class's total.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import InputError, check_choice
+from ..kernels import flat_positions_above
+from ..scores import Scores
+from .binning import Weights, bin_edges
+
+TACE_THRESHOLD = 1e-3
+
+
+@dataclass(frozen=True)
+class ClassBlock:
+    """The probabilities of some neighbouring classes."""
+
+    columns: slice
+    probs: Tensor
+    weights: Weights
+    keys: Tensor
+    rows: Tensor | None
+    hit_keys: Tensor
+    hit_rows: Tensor
+
+    @property
+    def bases(self) -> Tensor:
+        return 2.0 * torch.arange(self.probs.shape[1], dtype=torch.float64, device=self.probs.device)[:, None]
+
+    def width_gaps(self, n_bins: int) -> Tensor:
+        """Probability minus hits in each class's equal-width bins: (classes, bins, resamples)."""
+        edges = bin_edges(n_bins, self.probs).double()
+        upper = self._gaps(self.bases + F.pad(edges[1:-1], (0, 1), value=1.5))
+        hits = self.weights.by_cell((self.hit_keys / 2).long(), len(upper), rows=self.hit_rows)
+        first = self.weights.total(self.probs) - hits - upper.sum(1)
+        return torch.cat([first[:, None], upper], 1)
+
+    def range_error(self, n_bins: int, threshold: float, weighting: str) -> Tensor:
+        """The summed error of each class's equal-count ranges above `threshold`: (classes, resamples)."""
+        bin_edges(n_bins, self.probs)
+        floor = self.bases + torch.tensor(threshold, dtype=self.probs.dtype).item()
+        first = torch.searchsorted(self.keys, floor, right=True)
+        size = (torch.searchsorted(self.keys, self.bases + 1.5) - first) // n_bins
+        # An edge is the key before a range's first, so tied probabilities stay in one range.
+        before = F.pad(self.keys, (1, 0))[first + size * torch.arange(n_bins, device=first.device)]
+        edges = torch.cat([torch.maximum(before, floor), self.bases + 1.5], 1)
+        gaps = self._gaps(edges).abs()
+        if weighting == "count":
+            return gaps.sum(1) / self.weights.rows
+        return (gaps / self._runs(edges, None).clamp(min=1)).sum(1) / n_bins
+
+    def _gaps(self, edges: Tensor) -> Tensor:
+        cells = torch.searchsorted(edges.flatten(), self.hit_keys)
+        hits = self.weights.by_cell(cells, edges.numel() + 1, rows=self.hit_rows)
+        return self._runs(edges, self.keys - (self.keys / 2).floor_().mul_(2)) - self._between(hits, edges)
+
+    def _runs(self, edges: Tensor, values: Tensor | None) -> Tensor:
+        starts = F.pad(torch.searchsorted(self.keys, edges.flatten(), right=True), (1, 1))
+        starts[-1] = len(self.keys)
+        return self._between(self.weights.by_run(starts, self.rows, values), edges)
+
+    @staticmethod
+    def _between(sums: Tensor, edges: Tensor) -> Tensor:
+        """From sums before, between and after all edges, keep those between two edges of one class."""
+        return sums[1:].unflatten(0, edges.shape)[:, :-1]
+
+
+def check_tace_options(threshold: float, weighting: str) -> None:
+    check_choice("weighting", weighting, ["count", "uniform"])
+    if not 0 <= threshold < 1:
+        raise InputError(f"threshold is {threshold}. Pass a probability from 0 up to, but not including, 1.")
+
+
+def class_blocks(scores: Scores, confidence: Tensor | None, floor: float, weights: Weights) -> Iterator[ClassBlock]:
+    """Blocks whose keys hold every probability above `floor`. A softmax reuses its rows' `confidence`."""
+    softmax = scores.are_logits and not scores.multi_label
+    top = scores.at(scores.predicted)[:, None] if softmax else None
+    for columns, probs in scores.column_blocks():
+        if top is not None and confidence is not None:
+            probs = (probs - top).mul_(1 / math.log(2)).exp2_().mul_(confidence[:, None])  # exp2 is the faster
+        else:
+            probs = probs.sigmoid() if scores.are_logits else probs.contiguous()
+        width = probs.shape[1]
+        positions = flat_positions_above(probs.contiguous(), floor * (1 - 1e-6))
+        rows = positions.int() // width if probs.numel() < 2**31 else positions // width
+        keys = (positions - rows * width).mul_(2).double().add_(probs.flatten().index_select(0, positions))
+        keys, order = weights.sort_(keys)
+        hit_rows, hit_columns = hits_in(scores, columns)
+        hit_keys = 2 * hit_columns + probs[hit_rows, hit_columns].double()
+        sorted_rows = None if order is None else rows[order].long()
+        yield ClassBlock(columns, probs, weights, keys, sorted_rows, hit_keys, hit_rows)
+
+
+def hits_in(scores: Scores, columns: slice) -> tuple[Tensor, Tensor]:
+    """The row, and the column within the block, of each positive label."""
+    if scores.multi_label:
+        positions = flat_positions_above(scores.labels[:, columns].bool(), 0)
+        width = columns.stop - columns.start
+        return positions // width, positions % width
+    rows = ((scores.labels >= columns.start) & (scores.labels < columns.stop)).nonzero()[:, 0]
+    return rows, scores.labels[rows] - columns.start

@@ -1,0 +1,79 @@
+"""Metrics of a softmax that need only a few numbers from each row."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..scores import Scores
+from .binning import Weights, bin_of
+
+
+@dataclass(frozen=True)
+class RowStats:
+    """Per-row results of one softmax. Only those asked for are there."""
+
+    scores: Scores
+    confidence: Tensor
+    squares: Tensor | None
+    entropy: Tensor | None
+
+    @classmethod
+    def of(cls, scores: Scores, squares: bool = False, entropy: bool = False) -> "RowStats":
+        confidences, square_sums, entropies = [], [], []
+        tiny = torch.finfo(scores.dtype).tiny
+        for _, chunk in scores.chunks():
+            probs = chunk.softmax(1) if scores.are_logits else chunk
+            confidences.append(probs.amax(1))
+            if squares:
+                square_sums.append(torch.linalg.vector_norm(probs, dim=1))
+            if entropy:
+                # With logits, log p is the gap to the top logit plus the log confidence, added below.
+                logs = chunk - chunk.amax(1, keepdim=True) if scores.are_logits else probs.clamp(min=tiny).log_()
+                entropies.append(-logs.mul_(probs).nansum(1))
+        confidence = torch.cat(confidences)
+        shift = confidence.log() if entropy and scores.are_logits else 0
+        return cls(
+            scores,
+            confidence,
+            torch.cat(square_sums).square() if squares else None,
+            torch.cat(entropies) - shift if entropy else None,
+        )
+
+    @property
+    def correct(self) -> Tensor:
+        return self.scores.predicted == self.scores.labels
+
+    def log_likelihood(self) -> Tensor:
+        scores = self.scores
+        own = scores.at(scores.labels)
+        if scores.are_logits:
+            return own - scores.at(scores.predicted) + self.confidence.log()
+        return own.clamp(min=torch.finfo(own.dtype).tiny).log()
+
+    def nll(self, weights: Weights) -> Tensor:
+        return weights.mean(-self.log_likelihood())
+
+    def brier(self, weights: Weights) -> Tensor:
+        assert self.squares is not None
+        return weights.mean((self.squares - 2 * self.log_likelihood().exp() + 1).clamp(min=0))
+
+    def ece(self, weights: Weights, n_bins: int) -> Tensor:
+        return _binned_gap(self.confidence, self.correct, weights, n_bins)
+
+    def uce(self, weights: Weights, n_bins: int) -> Tensor:
+        assert self.entropy is not None
+        return _binned_gap(self.entropy / math.log(self.scores.classes), ~self.correct, weights, n_bins)
+
+    def ece_by_group(self, group_of_class: Tensor, groups: int, weights: Weights, n_bins: int) -> Tensor:
+        """The ECE of the rows *predicted* to lie in each group, and NaN where there are none."""
+        group = group_of_class[self.scores.predicted]
+        cells = group * n_bins + bin_of(self.confidence, n_bins)
+        gaps = weights.by_cell(cells, groups * n_bins, self.confidence - self.correct.to(self.confidence))
+        return gaps.abs().unflatten(0, (groups, n_bins)).sum(1) / weights.by_cell(group, groups)
+
+
+def _binned_gap(forecast: Tensor, outcome: Tensor, weights: Weights, n_bins: int) -> Tensor:
+    gaps = weights.by_cell(bin_of(forecast, n_bins), n_bins, forecast - outcome.to(forecast))
+    return gaps.abs().sum(0) / weights.rows
