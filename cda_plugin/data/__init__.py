@@ -1,0 +1,1 @@
+"""Data sets, labels and the files that users bring."""

@@ -1,0 +1,45 @@
+"""Seeded cuts of labelled rows: long tails, and parts that keep each class's share."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ..scores import IGNORE_INDEX
+
+
+def long_tail_sizes(
+    largest: int, classes: int, ratio: float, profile: Literal["exponential", "step"] = "exponential"
+) -> Tensor:
+    """The standard class sizes of Cao et al. (2019), from `largest` down to `largest / ratio`."""
+    if profile == "step":
+        return torch.tensor([largest if c < classes // 2 else int(largest / ratio) for c in range(classes)])
+    return torch.tensor(
+        [int(largest * (1 / ratio) ** (c / max(classes - 1, 1)) + 1e-9) for c in range(classes)]
+    )
+
+
+def _shuffled_by_class(labels: Tensor, seed: int) -> Tensor:
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    return order[labels[order].argsort(stable=True)]
+
+
+def take_per_class(labels: Tensor, sizes: Tensor, seed: int) -> Tensor:
+    """The rows of a random `sizes[c]` examples of each class, in their original order."""
+    order = _shuffled_by_class(labels, seed)
+    order = order[labels[order] != IGNORE_INDEX]
+    grouped = labels[order]
+    rank = torch.arange(len(order)) - torch.searchsorted(grouped, grouped)
+    return order[rank < sizes[grouped]].sort().values
+
+
+def divide(labels: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
+    """A `share` of each class's rows, and the rest. A multi-label row goes with its rarest label."""
+    if labels.ndim == 2:
+        present = labels == 1
+        by_rarity = present.sum(0).argsort(stable=True)
+        labels = present[:, by_rarity].byte().argmax(1).masked_fill(~present.any(1), -1)
+    order = _shuffled_by_class(labels, seed)
+    # Every 1/share-th row of the whole order, so that the remainders of small classes even out.
+    taken = (torch.arange(len(order) + 1, dtype=torch.float64) * share + 0.5).floor().diff() > 0
+    return order[taken].sort().values, order[~taken].sort().values

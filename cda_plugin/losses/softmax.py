@@ -1,0 +1,138 @@
+"""Single-label losses: class-distribution-aware label smoothing, and balanced softmax."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..counts import checked_counts, frequency, log_counts
+from ..errors import InputError
+from ..scores import IGNORE_INDEX, ArrayLike
+from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logits, reduced
+
+
+def smoothing_vector(class_counts: ArrayLike, alpha: float, gamma: float) -> Tensor:
+    """`alpha + gamma * f`, where `f` is the counts divided by the largest (Islam et al., 2021, equation 2)."""
+    if not (0 <= alpha <= 1 and 0 <= alpha + gamma <= 1):
+        raise InputError(f"alpha is {alpha} and gamma is {gamma}. Keep alpha and alpha + gamma from 0 to 1.")
+    return alpha + gamma * frequency(checked_counts(class_counts))
+
+
+def unmasked(log_probs: Tensor) -> Tensor:
+    """Log probabilities with 0 for a class masked with -inf, so that it adds nothing to a weighted sum."""
+    return F.threshold(log_probs, -torch.inf, 0.0)
+
+
+def cross_entropy_rows(
+    logits: Tensor, target: Tensor, smoothing: Tensor | None, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's loss, which rows count, and what torch divides their sum by."""
+    check_target(target, logits, (len(logits),), tuple(logits.shape))
+    if logits.shape[1] == 1:
+        raise InputError("logits has one column, which is a sigmoid. Use MultiLabelBCELoss.")
+    log_probs = logits.log_softmax(1)
+    weights = logits.new_ones(logits.shape[1]) if weight is None else beside(weight, logits)
+    spread = None if smoothing is None else beside(smoothing, logits)
+    own = weights if spread is None else weights * (1 - spread)
+    if target.ndim == 2:
+        counted = (target != ignore_index).any(1)
+        losses, size = -(unmasked(log_probs) * target * own).sum(1), counted.sum()
+    else:
+        if target.is_floating_point():
+            raise InputError(
+                f"target has dtype {target.dtype}. Pass integer class ids, or a soft row for each."
+            )
+        counted = target.long() != ignore_index
+        ids = torch.where(counted, target.long(), 0)
+        losses, size = -log_probs.gather(1, ids[:, None])[:, 0] * own[ids], (weights[ids] * counted).sum()
+    if spread is not None:
+        with torch.autocast(logits.device.type, enabled=False):
+            losses = losses - unmasked(log_probs) @ (weights * spread / len(spread))
+    return torch.where(counted, losses, 0), counted, size.to(losses.dtype)
+
+
+def label_smoothing_loss(
+    logits: Any,
+    target: Tensor,
+    smoothing: Tensor | None,
+    *,
+    weight: Tensor | None = None,
+    ignore_index: int = IGNORE_INDEX,
+    reduction: Reduction = "mean",
+    num_items_in_batch: ItemCount = None,
+) -> Tensor:
+    """Cross-entropy against `y * (1 - smoothing) + smoothing / K` (Islam et al., 2021, section 2.3).
+
+    As the paper writes it, that target sums to slightly more or less than 1. A constant `smoothing` gives
+    `F.cross_entropy(label_smoothing=...)`, and None gives plain cross-entropy.
+
+    Args:
+        logits: (batch, K), or a model's output.
+        target: Class ids (batch,) or soft targets (batch, K).
+        smoothing: (K,), from `smoothing_vector`.
+
+    >>> smoothing = smoothing_vector([100, 10, 1], alpha=0.1, gamma=0.01)
+    >>> round(label_smoothing_loss(torch.tensor([[2.0, 0, -1]]), torch.tensor([0]), smoothing).item(), 5)
+    0.33621
+    """
+    logits = checked_logits(logits, None if smoothing is None else len(smoothing))
+    losses, _, size = cross_entropy_rows(logits, target, smoothing, weight, ignore_index)
+    return reduced(losses, size, target, reduction, num_items_in_batch)
+
+
+def balanced_softmax_loss(logits: Any, target: Tensor, log_prior: Tensor, **options: Any) -> Tensor:
+    """Cross-entropy of `logits + log_prior` (Ren et al., 2020), with `label_smoothing_loss`'s options.
+
+    >>> log_prior = torch.tensor([3.0, 1.0]).log()
+    >>> round(balanced_softmax_loss(torch.zeros(1, 2), torch.tensor([1]), log_prior).item(), 4)
+    1.3863
+    """
+    logits = checked_logits(logits, len(log_prior))
+    return label_smoothing_loss(logits + beside(log_prior, logits), target, None, **options)
+
+
+class CDALabelSmoothingLoss(Loss):
+    """`label_smoothing_loss` with `alpha + gamma * f`. Its target sums to slightly more or less than 1."""
+
+    smoothing: Tensor
+
+    def __init__(
+        self,
+        class_counts: ArrayLike,
+        alpha: float = 0.1,
+        gamma: float = 0.01,
+        *,
+        weight: ArrayLike = None,
+        ignore_index: int = IGNORE_INDEX,
+        reduction: Reduction = "mean",
+    ) -> None:
+        smoothing = smoothing_vector(class_counts, alpha, gamma)
+        super().__init__(len(smoothing), weight, ignore_index, reduction)
+        self.keep("smoothing", smoothing)
+
+    def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
+        options = self.options | {"num_items_in_batch": num_items_in_batch}
+        return label_smoothing_loss(logits, target, self.smoothing, **options)
+
+
+class BalancedSoftmaxLoss(Loss):
+    """`balanced_softmax_loss` with the training counts as the prior. It trains logits for balanced data."""
+
+    log_prior: Tensor
+
+    def __init__(
+        self,
+        class_counts: ArrayLike,
+        *,
+        weight: ArrayLike = None,
+        ignore_index: int = IGNORE_INDEX,
+        reduction: Reduction = "mean",
+    ) -> None:
+        log_prior = log_counts(checked_counts(class_counts)).log_softmax(0)
+        super().__init__(len(log_prior), weight, ignore_index, reduction)
+        self.keep("log_prior", log_prior)
+
+    def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
+        options = self.options | {"num_items_in_batch": num_items_in_batch}
+        return balanced_softmax_loss(logits, target, self.log_prior, **options)
