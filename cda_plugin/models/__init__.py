@@ -1,0 +1,1 @@
+"""Wrapping, folding and exporting models."""

@@ -1,0 +1,134 @@
+"""transformers models."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from ..errors import InputError, explained, listed
+from .adapter import MULTI_LABEL, Adapter, Inputs, Pixels
+
+
+class TransformersAdapter(Adapter):
+    library = "transformers"
+
+    def label_names(self) -> list[str] | None:
+        names = [str(name) for _, name in sorted(self.model.config.id2label.items())]
+        return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
+
+    def origin(self) -> str | None:
+        return self.model.config.name_or_path or None
+
+    def processor(self) -> Any:
+        if self.image_processor is None and self.origin():
+            with explained(f"Cannot load the image processor of {self.origin()}", "Pass image_processor=."):
+                self.image_processor = transformers.AutoImageProcessor.from_pretrained(
+                    self.origin(),
+                    revision=getattr(self.model.config, "_commit_hash", None),
+                    trust_remote_code=False,
+                )
+        if self.image_processor is None:
+            raise InputError(
+                "This model was built from a config, so it has no preprocessing. Pass image_processor=."
+            )
+        return self.image_processor
+
+    def preprocess(self, images: list[Image.Image]) -> Inputs:
+        if getattr(self.model.config, "num_channels", 3) == 1:
+            images = [image.convert("L") for image in images]
+        return dict(self.processor()(images, return_tensors="pt"))
+
+    def sample_inputs(self) -> Inputs:
+        if self._has_processor():
+            return super().sample_inputs()
+        config = getattr(self.model.config, "vision_config", self.model.config)
+        size = getattr(config, "image_size", None) or 224
+        shape = (
+            2,
+            getattr(config, "num_channels", 3),
+            *(size if isinstance(size, list | tuple) else [size] * 2),
+        )
+        return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+    def _has_processor(self) -> bool:
+        origin = self.origin()
+        if self.image_processor is not None or not origin:
+            return self.image_processor is not None
+        saved = any(Path(origin).glob("*processor_config.json")) or hasattr(self.model, "timm_model")
+        return saved or not Path(origin).is_dir()
+
+    def pixels(self) -> Pixels:
+        processor, sample = self.processor(), self.sample_inputs()
+        if not isinstance(sample, dict) or set(sample) != {"pixel_values"}:
+            raise InputError(
+                f"This model takes {listed(sample)}, not pixels alone. Train it with mode: head."
+            )
+        timm_config = getattr(processor, "data_config", {})
+        mean, std = (
+            timm_config.get(key) or getattr(processor, f"image_{key}", None) for key in ("mean", "std")
+        )
+        if mean is None or std is None or getattr(processor, "do_normalize", True) is False:
+            mean, std = 0.0, 1.0
+        channels, height, width = sample["pixel_values"].shape[1:]
+        return Pixels(
+            (height, width),
+            torch.tensor(mean).expand(channels),
+            torch.tensor(std).expand(channels),
+            "bicubic",
+        )
+
+    def resize_input(self, size: int | None, crop: bool) -> None:
+        if not size and crop:
+            return
+        settings, old = self.processor().to_dict(), self.pixels().size[0]
+        zoom = (size or old) / old
+        for key in ("size", "crop_size"):
+            if sides := settings.get(key):
+                settings[key] = {
+                    name: round(side * zoom) if crop else size or old for name, side in sides.items() if side
+                }
+        if not crop and settings.get("crop_pct"):
+            settings["crop_pct"] = 1.0
+        self.image_processor = type(self.image_processor).from_dict(settings)
+
+    def save(self, folder: Path, label_names: list[str] | None, multi_label: bool) -> None:
+        config = self.model.config
+        if label_names:
+            config.id2label = dict(enumerate(label_names))
+            config.label2id = {name: index for index, name in enumerate(label_names)}
+        if multi_label:
+            config.problem_type = MULTI_LABEL
+        for key in ("file", "source"):  # a wrapped timm model remembers the folder that it came from
+            (getattr(config, "pretrained_cfg", None) or {}).pop(key, None)
+        self.model.save_pretrained(folder)
+        if self._has_processor():
+            self.processor().save_pretrained(folder)
+
+    @classmethod
+    def load(
+        cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any
+    ) -> "TransformersAdapter":
+        auto = transformers.AutoModelForImageClassification
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **args)
+        if classes is not None:
+            config.num_labels = classes
+        if not pretrained:
+            return cls(auto.from_config(config, trust_remote_code=False, dtype=torch.float32))
+        model, report = auto.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=classes is not None,
+            output_loading_info=True,
+        )
+        if classes is None and report["missing_keys"]:
+            raise InputError(
+                f"The model has no trained weights for {listed(sorted(report['missing_keys']), 3)}, so it is "
+                "not a classifier yet. Train it first, for example with `cda train`."
+            )
+        return cls(model)
