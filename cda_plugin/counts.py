@@ -32,7 +32,9 @@ def count_classes(
     values = as_tensor(labels, "labels").cpu()
     if values.ndim == 2 and (values.shape[1] > 1 or num_classes == 1):
         if num_classes not in (None, values.shape[1]):
-            raise InputError(f"labels has {values.shape[1]} columns but num_classes is {num_classes}. Drop one.")
+            raise InputError(
+                f"labels has {values.shape[1]} columns but num_classes is {num_classes}. Drop one."
+            )
         values = values[~(values == IGNORE_INDEX).all(1)] if values.is_signed() else values
         check_multi_hot(values)
         return values.sum(0, dtype=torch.long)
@@ -58,7 +60,9 @@ def find_label_column(features: Mapping[str, Any], label_column: str | None = No
         candidates = [name for name in features if name.lower() in LABEL_COLUMNS]
         candidates = candidates or [name for name in features if class_names_of(features[name])]
     if len(candidates) != 1:
-        problem = f"There is no column {label_column!r}" if label_column else "Cannot tell which column has labels"
+        problem = (
+            f"There is no column {label_column!r}" if label_column else "Cannot tell which column has labels"
+        )
         raise InputError(f"{problem}. Set label_column (--label-column) to one of {listed(features)}.")
     return candidates[0]
 
@@ -74,7 +78,9 @@ def _labels_of(source: Any, label_column: str | None) -> tuple[Any, int | None]:
         return _labels_of(source.dataset, label_column)
     if hasattr(source, "select_columns"):
         if isinstance(source, Mapping):
-            raise InputError(f"The data set has the splits {listed(source)}. Pass one, such as dataset['train'].")
+            raise InputError(
+                f"The data set has the splits {listed(source)}. Pass one, such as dataset['train']."
+            )
         features = source.features or next(iter(source))
         column = find_label_column(features, label_column)
         batches = source.with_format(None).select_columns([column]).iter(batch_size=10_000)
@@ -87,10 +93,14 @@ def _labels_of(source: Any, label_column: str | None) -> tuple[Any, int | None]:
     examples: Any = source
     if not isinstance(source, torch.utils.data.IterableDataset):
         examples = map(source.__getitem__, range(len(examples)))
-    return [row[find_label_column(row, label_column) if isinstance(row, Mapping) else 1] for row in examples], None
+    return [
+        row[find_label_column(row, label_column) if isinstance(row, Mapping) else 1] for row in examples
+    ], None
 
 
-def checked_counts(class_counts: ArrayLike, classes: int | None = None, argument: str = "class_counts") -> Tensor:
+def checked_counts(
+    class_counts: ArrayLike, classes: int | None = None, argument: str = "class_counts"
+) -> Tensor:
     """One non-negative amount per class, in float64 on the CPU. A mapping goes by class id."""
     if isinstance(class_counts, Mapping):
         ids = checked_class_ids(as_tensor(list(class_counts), f"A key of {argument}"), classes or MAX_CLASSES)
@@ -120,7 +130,9 @@ def log_counts(counts: Tensor) -> Tensor:
     return counts.clamp(min=counts[counts > 0].min() / 2).log()
 
 
-def shot_groups(counts: Tensor, many_above: float = MANY_ABOVE, few_below: float = FEW_BELOW) -> dict[str, Tensor]:
+def shot_groups(
+    counts: Tensor, many_above: float = MANY_ABOVE, few_below: float = FEW_BELOW
+) -> dict[str, Tensor]:
     """Masks of the many-, medium- and few-shot classes. Empty groups are left out."""
     if few_below > many_above:
         raise InputError(f"few_below is {few_below}, above many_above ({many_above}). Swap or lower it.")
@@ -132,7 +144,9 @@ def shot_groups(counts: Tensor, many_above: float = MANY_ABOVE, few_below: float
 def thirds(counts: Tensor) -> Tensor:
     """0, 1 or 2 for each class, from the commonest third to the rarest. Equal counts stay together."""
     ranked = (-counts).sort().values
-    middle_rank = (torch.searchsorted(ranked, -counts) + torch.searchsorted(ranked, -counts, right=True) - 1) // 2
+    middle_rank = (
+        torch.searchsorted(ranked, -counts) + torch.searchsorted(ranked, -counts, right=True) - 1
+    ) // 2
     size, spare = divmod(len(counts), 3)
     starts = torch.tensor([size + (spare > 0), 2 * size + spare], device=counts.device)
     return torch.bucketize(middle_rank, starts, right=True)

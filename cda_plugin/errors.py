@@ -1,5 +1,6 @@
 """What users are told when their input cannot be used."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -40,3 +41,8 @@ def explained(what: str, fix: str) -> Iterator[None]:
     except Exception as error:
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise InputError(f"{what}: {cause[:300].rstrip('.')}. {fix}") from error
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that it cannot steer a terminal or break a figure."""
+    return "".join(repr(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)

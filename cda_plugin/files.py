@@ -1,8 +1,8 @@
-"""Reading bounded text, and writing outputs that are whole or absent."""
+"""Naming sources, reading bounded text, and writing outputs that are whole or absent."""
 
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,11 +11,26 @@ from .errors import InputError, explained
 MAX_TEXT_BYTES = 256 << 20
 
 
+def looks_like_hub_id(source: str) -> bool:
+    path = Path(source)
+    return len(path.parts) <= 2 and not (
+        path.is_absolute() or source.startswith((".", "~")) or path.is_file()
+    )
+
+
+def public_name(source: str) -> str:
+    """A Hub id as it is, and a path by its last part, which gives no directory away."""
+    path = Path(source).expanduser()
+    return path.resolve().name if path.exists() or not looks_like_hub_id(source) else source
+
+
 def check_readable(path: Path, limit: int) -> None:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if path.stat().st_size > limit:
-        raise InputError(f"{path} has {path.stat().st_size:,} bytes; the limit for this kind of file is {limit:,}.")
+        raise InputError(
+            f"{path} has {path.stat().st_size:,} bytes; the limit for this kind of file is {limit:,}."
+        )
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
@@ -45,9 +60,11 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def check_unused(folder: Path) -> None:
-    """Refuse an output folder that holds anything, or that cannot be made."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def check_unused(folder: Path, beside: Collection[str] = ()) -> None:
+    """Refuse an output folder that holds anything but the files `beside`, or that cannot be made."""
+    if folder.exists() and (
+        not folder.is_dir() or any(entry.name not in beside for entry in folder.iterdir())
+    ):
         raise InputError(f"The output {folder} exists and is not empty. Choose another folder, or remove it.")
     nearest = next(parent for parent in folder.absolute().parents if parent.exists())
     if not nearest.is_dir():
@@ -55,9 +72,12 @@ def check_unused(folder: Path) -> None:
 
 
 @contextmanager
-def staged_folder(folder: Path) -> Iterator[Path]:
-    """A scratch folder that becomes `folder`, which must be new or empty, if the block ends well."""
-    check_unused(folder)
+def staged_folder(folder: Path, beside: Collection[str] = (), last: str = "") -> Iterator[Path]:
+    """A scratch folder that becomes `folder`, which must be new or empty, if the block ends well.
+
+    The folder may already hold the files `beside`. The file `last` arrives after all others.
+    """
+    check_unused(folder, beside)
     folder = folder.resolve()
     scratch = _scratch_beside(folder / "output" if folder.exists() else folder)
     scratch.mkdir()
@@ -65,7 +85,7 @@ def staged_folder(folder: Path) -> Iterator[Path]:
         yield scratch
         if scratch.parent == folder:
             # An existing folder may be a mount point or the shell's own, so it cannot be replaced.
-            for entry in list(scratch.iterdir()):
+            for entry in sorted(scratch.iterdir(), key=lambda entry: entry.name == last):
                 entry.rename(folder / entry.name)
         else:
             scratch.rename(folder)

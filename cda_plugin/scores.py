@@ -135,7 +135,10 @@ class Scores:
 
 
 def checked_scores(
-    logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike = None, multi_label: bool | None = None
+    logits: ArrayLike = None,
+    probs: ArrayLike = None,
+    labels: ArrayLike = None,
+    multi_label: bool | None = None,
 ) -> Scores:
     """Check scores against their labels, and leave out the rows labelled -100.
 
@@ -179,7 +182,9 @@ def _score_matrix(scores: ArrayLike, argument: str) -> Tensor:
             f"{argument} has shape {shape}. Pass shape (rows, classes), or (rows, 1) for one sigmoid output."
         )
     if shape[1] > MAX_CLASSES:
-        raise InputError(f"{argument} has {shape[1]:,} classes; the limit is {MAX_CLASSES:,}. Is it transposed?")
+        raise InputError(
+            f"{argument} has {shape[1]:,} classes; the limit is {MAX_CLASSES:,}. Is it transposed?"
+        )
     return values
 
 

@@ -18,14 +18,18 @@ _HALF_CAUCHY_SCALES = np.array([0.1, 0.5])
 _SHARED_LEVELS = np.array([0.03, 0.1, 0.3, 1.0])
 
 
-def posterior_mean(values: np.ndarray, log_evidence: np.ndarray, belief: np.ndarray) -> tuple[np.ndarray, float]:
+def posterior_mean(
+    values: np.ndarray, log_evidence: np.ndarray, belief: np.ndarray
+) -> tuple[np.ndarray, float]:
     """The posterior mean of `values`, and the log of their evidence averaged over the prior `belief`."""
     peak = log_evidence.max()
     weights = np.exp(log_evidence - peak) * belief / belief.sum()
     return weights @ values / weights.sum(), float(peak + np.log(weights.sum()))
 
 
-def choose_widths(solver: Solver, units: Widths, groups: np.ndarray, bias_noise: float = 1, prior_odds: float = 1) -> Widths:
+def choose_widths(
+    solver: Solver, units: Widths, groups: np.ndarray, bias_noise: float = 1, prior_odds: float = 1
+) -> Widths:
     """Widths for the solver's terms, judged from where it stands.
 
     Args:

@@ -55,7 +55,11 @@ class Likelihood:
             loss, residual, variance = residuals(mapped, scores.labels[rows])
             losses.append(loss)
             bias_parts = residual.sum(0), variance.sum(0)
-            scale_parts = residual.mul_(logits).sum(0), variance.mul_(logits).sum(0), variance.mul_(logits).sum(0)
+            scale_parts = (
+                residual.mul_(logits).sum(0),
+                variance.mul_(logits).sum(0),
+                variance.mul_(logits).sum(0),
+            )
             sums += torch.stack(bias_parts + scale_parts)
         by_class = sums.cpu().numpy().T
         curvature = by_class[:, [[4, 3], [3, 1]]]

@@ -66,7 +66,9 @@ class Calibration(nn.Module):
         super().__init__()
         temperature = as_tensor(temperature, "temperature")
         bias = torch.zeros_like(temperature) if bias is None else bias
-        for name, values in zip(_VECTORS, (temperature, bias, prior, class_counts, label_counts), strict=True):
+        for name, values in zip(
+            _VECTORS, (temperature, bias, prior, class_counts, label_counts), strict=True
+        ):
             vector = None if values is None else _checked_vector(values, name, temperature)
             self.register_buffer(name, vector)
         if not (self.temperature > 0).all():

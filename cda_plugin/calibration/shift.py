@@ -56,9 +56,13 @@ def estimate_prior(calibration: Calibration, unlabelled_logits: ArrayLike) -> Te
     a shift the answer is the calibration's own prior.
     """
     if calibration.multi_label or calibration.prior is None:
-        raise InputError("estimate_prior needs a fitted single-label calibration. Pass one from fit_calibration.")
+        raise InputError(
+            "estimate_prior needs a fitted single-label calibration. Pass one from fit_calibration."
+        )
     if calibration.method in METHODS_WITHOUT_BIAS:
-        message = f"Method {calibration.method!r} leaves class bias in place, which reads as a shift. Use 'auto'."
+        message = (
+            f"Method {calibration.method!r} leaves class bias in place, which reads as a shift. Use 'auto'."
+        )
         warnings.warn(message, CalibrationWarning, stacklevel=2)
     scores = unlabelled_scores(unlabelled_logits, "unlabelled_logits")
     log_prior = calibration.prior.to("cpu", torch.float64).log().log_softmax(0)

@@ -25,7 +25,9 @@ class _Objective:
     def derivatives(self, inverse: float) -> tuple[float, float]:
         moments = self._sigmoid_moments if self.scores.multi_label else self._softmax_moments
         parts = [moments(chunk, self.scores.labels[rows], inverse) for rows, chunk in self.scores.chunks()]
-        first, second = (float(torch.cat(part).mean(dtype=torch.float64)) for part in zip(*parts, strict=True))
+        first, second = (
+            float(torch.cat(part).mean(dtype=torch.float64)) for part in zip(*parts, strict=True)
+        )
         return first, second
 
     def _scaled(self, logits: Tensor, inverse: float) -> Tensor:
@@ -69,13 +71,20 @@ def fit_temperature(scores: Scores, bias: Tensor | None = None, warn: bool = Tru
         if not low * 1.01 < inverse < high / 1.01:
             problem = "the logits predict these labels no better than chance, so NLL has no finite minimum"
     if problem and warn:
-        message = f"The temperature is bounded at {1 / inverse:.4g}: {problem}. Check the labels, or add rows."
+        message = (
+            f"The temperature is bounded at {1 / inverse:.4g}: {problem}. Check the labels, or add rows."
+        )
         warnings.warn(message, CalibrationWarning, stacklevel=2)
     return 1 / inverse
 
 
 def _newton(
-    objective: _Objective, inverse: float, low: float, high: float, slope: float = 0, last_step: float = _LAST_STEP
+    objective: _Objective,
+    inverse: float,
+    low: float,
+    high: float,
+    slope: float = 0,
+    last_step: float = _LAST_STEP,
 ) -> float:
     """Where the derivative equals `slope`. A step that leaves the bracket is replaced by bisection."""
     while high > low * (1 + 1e-6):
@@ -104,5 +113,6 @@ def _all_correct(scores: Scores) -> bool:
     if not scores.multi_label:
         return bool((scores.at(scores.labels) == scores.at(scores.predicted)).all())
     return all(
-        torch.where(scores.labels[rows].bool(), chunk >= 0, chunk <= 0).all() for rows, chunk in scores.chunks()
+        torch.where(scores.labels[rows].bool(), chunk >= 0, chunk <= 0).all()
+        for rows, chunk in scores.chunks()
     )

@@ -31,7 +31,9 @@ def basis_of(trends: list[Trend]) -> np.ndarray:
     return basis
 
 
-def class_trends(likelihood: Likelihood, scale: float, class_counts: Tensor | None, prior: Tensor) -> list[Trend]:
+def class_trends(
+    likelihood: Likelihood, scale: float, class_counts: Tensor | None, prior: Tensor
+) -> list[Trend]:
     """Trends along the training counts, and along the mean and the spread of each class's logit.
 
     The last two are measured on nearly every row, so they say much about a class with few labels.

@@ -80,13 +80,17 @@ def check_tace_options(threshold: float, weighting: str) -> None:
         raise InputError(f"threshold is {threshold}. Pass a probability from 0 up to, but not including, 1.")
 
 
-def class_blocks(scores: Scores, confidence: Tensor | None, floor: float, weights: Weights) -> Iterator[ClassBlock]:
+def class_blocks(
+    scores: Scores, confidence: Tensor | None, floor: float, weights: Weights
+) -> Iterator[ClassBlock]:
     """Blocks whose keys hold every probability above `floor`. A softmax reuses its rows' `confidence`."""
     softmax = scores.are_logits and not scores.multi_label
     top = scores.at(scores.predicted)[:, None] if softmax else None
     for columns, probs in scores.column_blocks():
         if top is not None and confidence is not None:
-            probs = (probs - top).mul_(1 / math.log(2)).exp2_().mul_(confidence[:, None])  # exp2 is the faster
+            probs = (
+                (probs - top).mul_(1 / math.log(2)).exp2_().mul_(confidence[:, None])
+            )  # exp2 is the faster
         else:
             probs = probs.sigmoid() if scores.are_logits else probs.contiguous()
         width = probs.shape[1]

@@ -47,7 +47,9 @@ def reliability(
 
     if scores.multi_label:
         chunks = ((chunk.sigmoid() if scores.are_logits else chunk, rows) for rows, chunk in scores.chunks())
-        sums = torch.stack([binned(chunk.flatten(), scores.labels[rows].flatten()) for chunk, rows in chunks]).sum(0)
+        sums = torch.stack(
+            [binned(chunk.flatten(), scores.labels[rows].flatten()) for chunk, rows in chunks]
+        ).sum(0)
     else:
         stats = RowStats.of(scores)
         sums = binned(stats.confidence, stats.correct)
@@ -84,4 +86,6 @@ def precision_recall_curve(
     thresholds, ties = values[order].unique_consecutive(return_counts=True)
     retrieved = ties.cumsum(0)
     found = hits.flatten()[order].cumsum(0)[retrieved - 1].double()
-    return PrecisionRecall((found / retrieved).cpu(), (found / found[-1].clamp(min=1)).cpu(), thresholds.cpu())
+    return PrecisionRecall(
+        (found / retrieved).cpu(), (found / found[-1].clamp(min=1)).cpu(), thresholds.cpu()
+    )

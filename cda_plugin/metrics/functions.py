@@ -55,7 +55,9 @@ def nll(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike)
     0.6931
     """
     scores, once = _checked(logits, probs, labels)
-    return float(sigmoid_losses(scores, once)[0].sum() if scores.multi_label else RowStats.of(scores).nll(once))
+    return float(
+        sigmoid_losses(scores, once)[0].sum() if scores.multi_label else RowStats.of(scores).nll(once)
+    )
 
 
 def brier(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike) -> float:
@@ -143,7 +145,9 @@ def mean_average_precision(*, logits: ArrayLike = None, probs: ArrayLike = None,
     """The mean of `average_precision` over the classes that have a positive."""
     precisions = average_precision(logits=logits, probs=probs, labels=labels)
     if precisions.isnan().all():
-        raise InputError("labels has no positives, so average precision is undefined. Pass rows that have some.")
+        raise InputError(
+            "labels has no positives, so average precision is undefined. Pass rows that have some."
+        )
     return float(precisions.nanmean())
 
 

@@ -12,7 +12,9 @@ from .classwise import hits_in
 
 def average_precisions(scores: Scores, weights: Weights) -> Tensor:
     """Each class's AP, by the scores as given, and NaN without positives: (classes, resamples)."""
-    return torch.cat([_of_block(block, *hits_in(scores, columns), weights) for columns, block in scores.column_blocks()])
+    return torch.cat(
+        [_of_block(block, *hits_in(scores, columns), weights) for columns, block in scores.column_blocks()]
+    )
 
 
 def _of_block(block: Tensor, hit_rows: Tensor, hit_columns: Tensor, weights: Weights) -> Tensor:

@@ -30,7 +30,9 @@ class RowStats:
                 square_sums.append(torch.linalg.vector_norm(probs, dim=1))
             if entropy:
                 # With logits, log p is the gap to the top logit plus the log confidence, added below.
-                logs = chunk - chunk.amax(1, keepdim=True) if scores.are_logits else probs.clamp(min=tiny).log_()
+                logs = (
+                    chunk - chunk.amax(1, keepdim=True) if scores.are_logits else probs.clamp(min=tiny).log_()
+                )
                 entropies.append(-logs.mul_(probs).nansum(1))
         confidence = torch.cat(confidences)
         shift = confidence.log() if entropy and scores.are_logits else 0

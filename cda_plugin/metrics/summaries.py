@@ -81,7 +81,11 @@ def _class_errors(
 
 
 def _of_softmax(
-    scores: Scores, options: SummaryOptions, weights: Weights, counts: Tensor | None, groups: dict[str, Tensor]
+    scores: Scores,
+    options: SummaryOptions,
+    weights: Weights,
+    counts: Tensor | None,
+    groups: dict[str, Tensor],
 ) -> dict[str, Tensor]:
     stats, tally = RowStats.of(scores, squares=True, entropy=True), Tally.of(scores, weights)
     results = {
@@ -105,7 +109,11 @@ def _of_softmax(
 
 
 def _of_sigmoid(
-    scores: Scores, options: SummaryOptions, weights: Weights, counts: Tensor | None, groups: dict[str, Tensor]
+    scores: Scores,
+    options: SummaryOptions,
+    weights: Weights,
+    counts: Tensor | None,
+    groups: dict[str, Tensor],
 ) -> dict[str, Tensor]:
     precisions, tally = average_precisions(scores, weights), Tally.of(scores, weights, options.threshold)
     nll, brier = sigmoid_losses(scores, weights)

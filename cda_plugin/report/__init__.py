@@ -1,0 +1,1 @@
+"""Figures, the HTML page, the terminal table and the model card, from computed results."""

@@ -1,0 +1,78 @@
+"""Recipes: defaults, then YAML, then flags."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from ..errors import InputError
+from ..files import check_readable
+from .config import TrainConfig
+
+MAX_RECIPE_BYTES = 1 << 20
+
+
+def load_recipe(path: str | Path, overrides: Sequence[str] = (), **settings: Any) -> TrainConfig:
+    """A recipe with what it `extends`, under `overrides` (`key=value` or `--key value`) and `settings`."""
+    return TrainConfig(**read_recipe(Path(path)) | _parse_overrides(overrides) | settings)
+
+
+def demo_config(**settings: Any) -> TrainConfig:
+    """The recipe of `cda demo`, which needs no network."""
+    return load_recipe(Path(__file__).with_name("demo.yaml"), **settings)
+
+
+def read_recipe(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    check_readable(path, MAX_RECIPE_BYTES)
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself. Remove that `extends` line.")
+    stored = _parsed(path.read_bytes(), str(path))
+    if not isinstance(stored, dict):
+        raise InputError(f"{path} holds no settings. Write `key: value` lines.")
+    settings = {_key(key): value for key, value in stored.items()}
+    if len(settings) < len(stored):
+        raise InputError(f"{path} has one setting under two spellings. Remove one.")
+    if parent := settings.pop("extends", None):
+        return read_recipe(path.parent / str(parent), (*children, path.resolve())) | settings
+    return settings
+
+
+def recipe_text(config: TrainConfig) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.dump(config.model_dump(mode="json"), text)
+    return text.getvalue()
+
+
+def _key(typed: object) -> str:
+    return str(typed).strip().lower().replace("-", "_")
+
+
+def _parsed(text: str | bytes, source: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)  # YAML 1.2, where 1e-3 is a number and `no` is a word
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or getattr(error, "reason", error)
+        where = f"{source}, line {mark.line + 1}," if mark else source
+        raise InputError(
+            f"{where} is not valid YAML: {problem}. Correct it, and save it as UTF-8."
+        ) from error
+
+
+def _parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    overrides, waiting = {}, list(arguments)
+    while waiting:
+        key, equals, value = waiting.pop(0).partition("=")
+        if not equals:
+            if not key.startswith("--"):
+                raise InputError(f"Cannot read the argument {key!r}. Write --key value, or key=value.")
+            is_switch = not waiting or re.match(r"--|\w+=", waiting[0])
+            value = "true" if is_switch else waiting.pop(0)
+        # Plain values stay text, which the config converts, so that a path is never read as YAML.
+        structured = value.startswith("{") or value == "null"
+        overrides[_key(key.lstrip("-"))] = _parsed(value, key) if structured else value
+    return overrides
