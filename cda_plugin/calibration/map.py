@@ -86,8 +86,8 @@ class Calibration(nn.Module):
             logits = as_tensor(logits, "logits")
         if logits.shape[-1:] != self.temperature.shape:
             raise InputError(
-                f"logits has shape {tuple(logits.shape)}, but this calibration has {self.num_classes} classes. "
-                "Pass logits from the model that it was fitted for."
+                f"logits has shape {tuple(logits.shape)}, but there are {self.num_classes} classes. "
+                "Pass logits from the model that this was fitted for."
             )
         logits = logits.to(working_dtype(logits))
         if self.center:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -85,30 +86,32 @@ def _from_json(path: Path) -> tuple[list[str] | None, list[float]]:
 def _from_csv(path: Path) -> tuple[list[str] | None, list[float]]:
     lines = read_text(path).splitlines(keepends=True)
     rows = [row for row in cells(lines, find_separator(lines[:50] + lines[-50:])) if any(row)]
-    width = max(map(len, rows), default=0)
-    columns = [
-        column
-        for column in zip(*(row + [""] * (width - len(row)) for row in rows), strict=True)
+    # Above the numbers lie any titles, and then the header if there is one.
+    start = next((index for index, row in enumerate(rows) if _is_data(row)), None)
+    if start is None:
+        raise InputError(f"{path} has no rows of numbers. Give each class's id or name and one number.")
+    titles = [normalised(cell) for cell in rows[start - 1]] if start else []
+    columns = {
+        index: list(column)
+        for index, column in enumerate(zip_longest(*rows[start:], fillvalue=""))
         if any(column)
-    ]
-    rows = [list(row) for row in zip(*columns, strict=True)]
-    header = next((row for row in rows if any(normalised(cell) in _VALUE_HEADERS for cell in row)), None)
-    if header is not None and not any(map(_NUMBER.fullmatch, header)):
-        rows, titles = rows[rows.index(header) + 1 :], [normalised(cell) for cell in header]
-        value = next(index for index, title in enumerate(titles) if title in _VALUE_HEADERS)
-        others = [titles.index(title) for title in _NAME_HEADERS if title in titles]
-        key = next(iter(others + [index for index in range(len(titles)) if index != value]), None)
-    else:
-        while rows and not any(char.isdigit() for char in rows[0][-1][:1]):  # a title, or an unknown header
-            rows.pop(0)
-        if len(rows) == 1 and all(map(_NUMBER.fullmatch, rows[0])):
-            return None, [_number(cell, path) for cell in rows[0]]
+    }
+    named = {titles[index]: index for index in columns if index < len(titles)}
+    value = next((named[title] for title in _VALUE_HEADERS if title in named), None)
+    if value is None:
+        if len(rows) == start + 1 and all(_NUMBER.fullmatch(column[0]) for column in columns.values()):
+            return None, [_number(column[0], path) for column in columns.values()]
         if len(columns) > 2:
             raise InputError(f"{path} has {len(columns)} columns. Name the one with the numbers 'count'.")
-        key, value = 0 if len(columns) == 2 else None, -1
-    if not rows:
-        raise InputError(f"{path} has no rows of numbers. Give each class's id or name and one number.")
-    return None if key is None else [row[key] for row in rows], [_number(row[value], path) for row in rows]
+        value = max(columns)
+    elif max(columns) >= len(titles):
+        raise InputError(f"{path} has a row with more cells than the header. Quote or remove its separators.")
+    keys = [named[title] for title in _NAME_HEADERS if title in named] + [i for i in columns if i != value]
+    return columns[keys[0]] if keys else None, [_number(cell, path) for cell in columns[value]]
+
+
+def _is_data(row: list[str]) -> bool:
+    return any(_NUMBER.fullmatch(cell) or _THOUSANDS.fullmatch(cell) for cell in row)
 
 
 def _number(value: Any, path: Path) -> float:

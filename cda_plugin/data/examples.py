@@ -53,7 +53,7 @@ class Examples:
         labelled: bool = True,
     ) -> "Examples":
         dataset = dataset.with_format(None)
-        features = dataset.features or next(iter(dataset), {})
+        features: Mapping[str, Any] = dataset.features or next(iter(dataset), {})
         if not features or (isinstance(dataset, datasets.Dataset) and not len(dataset)):
             raise InputError(f"The split {name!r} has no rows. Choose one that has images.")
         images = find_image_column(features, image_column)

@@ -18,7 +18,8 @@ PROBABILITY_NAMES = ("probs", "prob", "probabilities", "probability")
 SCORE_NAMES = (*LOGIT_NAMES, *PROBABILITY_NAMES, "scores", "score", "predictions")
 _LABEL_NAMES = (*map(normalised, LABEL_COLUMNS), "y", "y true", "true label", "references")
 _NOT_SCORES = re.compile(
-    r"|unnamed: \d+|(image |sample |row )?(id|idx|index)|row|(file|image) ?(name|path)?|path|split|pred(iction|icted)?"
+    r"|unnamed: \d+|(image |sample |row )?(id|idx|index)|row"
+    r"|(file|image) ?(name|path)?|path|split|pred(iction|icted)?"
 )
 _NUMBERED = re.compile(r"(.*?) ?(\d+)")
 
@@ -31,7 +32,7 @@ def read_csv(path: Path, label_column: str | None) -> dict[str, Any]:
     with explained(f"Cannot read {path}", "Save it as UTF-8 text."), path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, 100))
     # The header is the first line that some separator cuts into a label column and others.
-    for number, line in enumerate(lines):
+    for number, line in enumerate(lines):  # noqa: B007
         separator = find_separator([line])
         header = cells([line], separator)[0]
         if len(list(filter(None, header))) > 1 and _label_columns(header, label_column):
@@ -47,13 +48,17 @@ def read_csv(path: Path, label_column: str | None) -> dict[str, Any]:
         sep=separator,
         encoding="utf-8-sig",
         skiprows=number + 1,
-        names=range(len(header)),
+        names=range(len(header) + 1),  # one spare, since pandas drops cells past the last name
         index_col=False,
         skipinitialspace=True,
         keep_default_na=False,  # "NA" and "None" can be class names
         na_values=[""],
         low_memory=False,
     )
+    if frame.pop(len(header)).notna().any():
+        raise InputError(
+            f"{path} has a row with more cells than the header. With decimal commas, separate by ';'."
+        )
     return _arrays(frame.set_axis(header, axis=1).dropna(how="all"), label_column, path)
 
 
@@ -125,7 +130,8 @@ def _numbers(frame: pd.DataFrame, path: Path) -> np.ndarray:
     values = frame.apply(parsed).to_numpy(dtype=np.float64)
     for row, column in np.argwhere(np.isnan(values))[:1]:
         raise InputError(
-            f"{path}, row {row + 1} of column {frame.columns[column]!r}, holds {str(frame.iloc[row, column])[:60]!r}. "
+            f"{path}, row {row + 1} of column {frame.columns[column]!r}, "
+            f"holds {str(frame.iloc[row, column])[:60]!r}. "
             "Write a number there, or remove the column if it is not a score."
         )
     return values

@@ -22,4 +22,7 @@ def find_separator(lines: list[str]) -> str:
         widths = Counter(len(row) for row in cells(lines, separator) if len(row) > 1 and any(row))
         return max(widths.values(), default=0)
 
-    return max(_SEPARATORS, key=agreement)
+    best = max(_SEPARATORS, key=agreement)
+    return (
+        best if agreement(best) else next((s for s in _SEPARATORS if any(s in line for line in lines)), ",")
+    )

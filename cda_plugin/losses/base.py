@@ -32,7 +32,7 @@ def logits_key(output: Any) -> str | int | None:
 
 
 def logits_of(output: Any) -> Tensor:
-    key = logits_key(output)
+    key: Any = logits_key(output)
     if key is None:
         return output
     return output[key] if isinstance(output, Mapping | tuple | list) else output.logits
@@ -85,7 +85,7 @@ def reduced(
 
 
 class Loss(nn.Module):
-    """Holds the options and class vectors of one loss. Call it in a loop, or pass it as `compute_loss_func`."""
+    """Holds the options and class vectors of one loss. It serves a loop, and `compute_loss_func`."""
 
     weight: Tensor | None
 

@@ -98,5 +98,8 @@ class MultiLabelBCELoss(Loss):
         )
 
     def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
-        options = self.options | {"pos_weight": self.pos_weight, "num_items_in_batch": num_items_in_batch}
+        options: dict[str, Any] = self.options | {
+            "pos_weight": self.pos_weight,
+            "num_items_in_batch": num_items_in_batch,
+        }
         return multi_label_bce_loss(logits, target, self.smoothing, **options)

@@ -13,7 +13,7 @@ from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logi
 
 
 def smoothing_vector(class_counts: ArrayLike, alpha: float, gamma: float) -> Tensor:
-    """`alpha + gamma * f`, where `f` is the counts divided by the largest (Islam et al., 2021, equation 2)."""
+    """`alpha + gamma * f`, with `f` the counts over the largest (Islam et al., 2021, equation 2)."""
     if not (0 <= alpha <= 1 and 0 <= alpha + gamma <= 1):
         raise InputError(f"alpha is {alpha} and gamma is {gamma}. Keep alpha and alpha + gamma from 0 to 1.")
     return alpha + gamma * frequency(checked_counts(class_counts))
@@ -112,7 +112,7 @@ class CDALabelSmoothingLoss(Loss):
         self.keep("smoothing", smoothing)
 
     def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
-        options = self.options | {"num_items_in_batch": num_items_in_batch}
+        options: dict[str, Any] = self.options | {"num_items_in_batch": num_items_in_batch}
         return label_smoothing_loss(logits, target, self.smoothing, **options)
 
 
@@ -134,5 +134,5 @@ class BalancedSoftmaxLoss(Loss):
         self.keep("log_prior", log_prior)
 
     def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
-        options = self.options | {"num_items_in_batch": num_items_in_batch}
+        options: dict[str, Any] = self.options | {"num_items_in_batch": num_items_in_batch}
         return balanced_softmax_loss(logits, target, self.log_prior, **options)

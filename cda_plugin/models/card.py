@@ -43,7 +43,7 @@ def describe_prior(calibration: Calibration) -> str:
 
 def describe_placement(export: Export) -> str:
     if export.folded:
-        return f"The calibration is folded into the last layer, so {export.library} alone gives calibrated outputs."
+        return f"The calibration is folded into the last layer, so {export.library} alone applies it."
     if export.placement == "beside":
         return (
             f"The calibration is not folded into the weights, because {export.reason}. Stock loaders give "
@@ -54,7 +54,7 @@ def describe_placement(export: Export) -> str:
 
 def markdown_text(text: str) -> str:
     """Text that Markdown shows as typed: no markup, HTML, maths or table cell can start in it."""
-    escaped = re.sub(r"[^\w\s.,/-]|_|^-|(?<=www)\.", lambda match: f"&#{ord(match[0])};", text)
+    escaped = re.sub(r"[\\`*_{}\[\]<>&|$~#!@]|:(?=\S)|(?<=www)\.", lambda match: f"&#{ord(match[0])};", text)
     return re.sub(r"\r\n|[\n\r\v\f\x85\u2028\u2029]", "<br>", escaped)
 
 
@@ -87,7 +87,7 @@ def model_card(
         f"# {markdown_text(repo_id or 'Calibrated image classifier')}",
         f"This is {base}, calibrated by cda_plugin with the method {markdown_text(calibration.method)}. "
         + describe_placement(export),
-        f"Its probabilities are meant for **{describe_prior(calibration)}**. `calibration.json` lists those shares.",
+        f"Its probabilities are meant for **{describe_prior(calibration)}** (see `calibration.json`).",
         f"Licence of the base model: {markdown_text(credit.license or 'not stated')}.",
         f"## Usage\n\n```python\n{usage}\n```",
         results,

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -65,8 +66,6 @@ def standalone_copy(model: nn.Module) -> nn.Module:
     """A float32 copy on the CPU, with any adapter merged. A half-precision head would round the fold."""
     with torch.inference_mode(False):
         twin: Any = copy.deepcopy(unwrapped(model))
-        for module in twin.modules():
-            vars(module).pop("forward", None)  # Accelerate's autocast lives here
         twin = twin.to("cpu", torch.float32).eval()
         twin = twin.merge_and_unload() if hasattr(twin, "merge_and_unload") else twin
         for tensor in [*twin.parameters(), *twin.buffers()]:
@@ -88,6 +87,8 @@ def _write_weights(
     except NotFoldable as reason:
         export, expected = Export(folder, "beside", adapter.library, str(reason)), raw
     adapter.save(folder, label_names, calibration.multi_label)
+    for weights in folder.glob("*.safetensors"):  # safetensors makes them readable by their owner alone
+        shutil.copymode(folder / "config.json", weights)
     advice = "Was it changed after it was built? Save the calibration alone with calibration.save(path)."
     with explained(f"{adapter.library} cannot rebuild this {name} from its config", advice):
         with torch.random.fork_rng(devices=[]):

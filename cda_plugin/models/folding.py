@@ -35,9 +35,20 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def full_precision(model: nn.Module) -> Iterator[None]:
     """Without autocast or TF32, whose rounding would look like a wrong fold."""
-    device = next(model.parameters()).device.type
-    with torch.autocast(device, enabled=False), torch.backends.cudnn.flags(enabled=False), evaluating(model):
-        yield
+    device, attributes = next(model.parameters()).device.type, vars(model)
+    prepared = attributes.get("forward") if "_original_forward" in attributes else None
+    if prepared:  # Accelerate replaces forward with one that turns autocast on
+        attributes["forward"] = attributes["_original_forward"]
+    try:
+        with (
+            torch.autocast(device, enabled=False),
+            torch.backends.cudnn.flags(enabled=False),
+            evaluating(model),
+        ):
+            yield
+    finally:
+        if prepared:
+            attributes["forward"] = prepared
 
 
 def _run_order(model: nn.Module, inputs: Inputs, kinds: Any) -> tuple[Tensor, list[Any]]:
@@ -50,7 +61,7 @@ def _run_order(model: nn.Module, inputs: Inputs, kinds: Any) -> tuple[Tensor, li
 
 
 def find_heads(model: nn.Module, inputs: Inputs) -> dict[Head, float]:
-    """The layers whose output reaches the logits class by class, each with its share (1/2 for an averaged pair).
+    """The layers that feed the logits class by class, each with its share (1/2 in an averaged pair).
 
     A layer is a head if adding a vector to its output adds a multiple of that vector to the logits.
     """

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from ..calibration.fit import check_options
 from ..calibration.priors import Prior
-from ..counts import class_names_of, find_label_column
+from ..counts import class_names_of
 from ..errors import InputError, check_choice, listed
 from .adapter import Adapter, logits_for
 from .folding import evaluating
-from .inference import predict_batches, predict_images
+from .inference import inputs_and_labels, predict_batches, predict_images
 
 
 def check_fit(
@@ -50,7 +50,7 @@ def held_out_logits(
     if isinstance(data, Mapping):
         raise InputError(f"data has the splits {listed(data)}. Pass one that the model was not trained on.")
     if not hasattr(data, "select_columns"):
-        batches = _loader(data, batch_size) if isinstance(data, torch.utils.data.Dataset) else data
+        batches = _loader(data, batch_size) if _holds_single_rows(data, label_column) else data
         return *predict_batches(model, batches, label_column), None
 
     from ..data.examples import Examples, codec_for
@@ -63,8 +63,7 @@ def held_out_logits(
         # The rows hold model inputs already, as those given to the Trainer do.
         rows = _loader(data if transformed else data.with_format("torch"), batch_size)
         logits, labels = predict_batches(model, rows, label_column)
-        names = None if transformed else class_names_of(features[find_label_column(features, label_column)])
-        codec = LabelCodec(logits.shape[1], model_names, names)
+        codec = LabelCodec(logits.shape[1], model_names, _names_behind(labels, data, label_column))
         return logits, codec.encode(labels.tolist()), codec.names
     if adapter is None:
         raise InputError(
@@ -76,6 +75,24 @@ def held_out_logits(
         examples.labels(codec)  # a wrong label is refused before the slow part
     logits, raw_labels = predict_images(adapter, examples, batch_size)
     return logits, examples.labels(codec, raw_labels), codec.names
+
+
+def _holds_single_rows(data: Any, label_column: str | None) -> bool:
+    """A list may hold rows, as the Trainer allows, or batches. A row has one image, or one class id."""
+    if not isinstance(data, list | tuple) or not data:
+        return isinstance(data, torch.utils.data.Dataset)
+    inputs, labels = inputs_and_labels(data[0], label_column)
+    return getattr(inputs, "ndim", None) == 3 or torch.as_tensor(labels).ndim == 0
+
+
+def _names_behind(labels: Tensor, dataset: Any, label_column: str | None) -> list[str] | None:
+    """The data set's class names, unless a transform has put the labels in the model's terms already."""
+    for column, feature in dataset.features.items():
+        if class_names_of(feature) and label_column in (None, column):
+            stored = dataset.with_format(None).select_columns([column]).iter(batch_size=10_000)
+            if [label for batch in stored for label in batch[column]] == labels.tolist():
+                return class_names_of(feature)
+    return None
 
 
 def _loader(rows: Any, batch_size: int) -> torch.utils.data.DataLoader[Any]:

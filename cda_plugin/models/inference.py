@@ -39,7 +39,7 @@ def predict_batches(
     logits, labels = [], []
     with evaluating(model):
         for batch in tqdm(batches, desc="Predicting", unit="batch", leave=False):
-            inputs, targets = _inputs_and_labels(batch, label_column)
+            inputs, targets = inputs_and_labels(batch, label_column)
             logits.append(_kept(logits_for(model, inputs)))
             labels.append(as_tensor(targets, "labels").cpu())
     if not logits:
@@ -47,7 +47,7 @@ def predict_batches(
     return torch.cat(logits), torch.cat(labels)
 
 
-def _inputs_and_labels(batch: Any, label_column: str | None) -> tuple[Inputs, Any]:
+def inputs_and_labels(batch: Any, label_column: str | None) -> tuple[Inputs, Any]:
     if isinstance(batch, tuple | list) and len(batch) >= 2:
         return batch[0], batch[1]
     if not isinstance(batch, Mapping):

@@ -7,7 +7,7 @@ from typing import Any
 import timm
 import torch
 from PIL import Image
-from timm.data import create_transform, resolve_model_data_config
+from timm.data import create_transform, resolve_input_data_config
 from timm.models._hub import save_for_hf
 from torch import Tensor
 
@@ -29,14 +29,14 @@ class TimmAdapter(Adapter):
         return config.get("file") or config.get("hf_hub_id")
 
     def preprocess(self, images: list[Image.Image]) -> Tensor:
-        config = resolve_model_data_config(self.model)
+        config = resolve_input_data_config(self.model)
         if config["input_size"][0] == 1:
             images = [image.convert("L") for image in images]
         transform = create_transform(**config)
         return torch.stack([transform(image) for image in images])
 
     def pixels(self) -> Pixels:
-        config = resolve_model_data_config(self.model)
+        config = resolve_input_data_config(self.model)
         mean, std = torch.tensor(config["mean"]), torch.tensor(config["std"])
         return Pixels(tuple(config["input_size"][1:]), mean, std, config["interpolation"])
 

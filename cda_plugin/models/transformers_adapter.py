@@ -23,6 +23,8 @@ class TransformersAdapter(Adapter):
         return self.model.config.name_or_path or None
 
     def processor(self) -> Any:
+        if self.image_processor is None and hasattr(self.model, "timm_model"):
+            self.image_processor = transformers.TimmWrapperImageProcessor(self._timm_config())
         if self.image_processor is None and self.origin():
             with explained(f"Cannot load the image processor of {self.origin()}", "Pass image_processor=."):
                 self.image_processor = transformers.AutoImageProcessor.from_pretrained(
@@ -35,6 +37,11 @@ class TransformersAdapter(Adapter):
                 "This model was built from a config, so it has no preprocessing. Pass image_processor=."
             )
         return self.image_processor
+
+    def _timm_config(self) -> dict[str, Any]:
+        """A wrapped timm model's preprocessing, without the folder that its weights came from."""
+        config = getattr(self.model.config, "pretrained_cfg", None) or self.model.timm_model.pretrained_cfg
+        return {key: value for key, value in config.items() if key not in ("file", "source", "num_classes")}
 
     def preprocess(self, images: list[Image.Image]) -> Inputs:
         if getattr(self.model.config, "num_channels", 3) == 1:
@@ -54,11 +61,12 @@ class TransformersAdapter(Adapter):
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
     def _has_processor(self) -> bool:
+        if self.image_processor is not None or hasattr(self.model, "timm_model"):
+            return True
         origin = self.origin()
-        if self.image_processor is not None or not origin:
-            return self.image_processor is not None
-        saved = any(Path(origin).glob("*processor_config.json")) or hasattr(self.model, "timm_model")
-        return saved or not Path(origin).is_dir()
+        return origin is not None and (
+            not Path(origin).is_dir() or any(Path(origin).glob("*processor_config.json"))
+        )
 
     def pixels(self) -> Pixels:
         processor, sample = self.processor(), self.sample_inputs()
@@ -83,6 +91,8 @@ class TransformersAdapter(Adapter):
     def resize_input(self, size: int | None, crop: bool) -> None:
         if not size and crop:
             return
+        if hasattr(self.model, "timm_model"):
+            raise InputError("image_size cannot change a TimmWrapper. Use the timm model that it wraps.")
         settings, old = self.processor().to_dict(), self.pixels().size[0]
         zoom = (size or old) / old
         for key in ("size", "crop_size"):
@@ -101,8 +111,8 @@ class TransformersAdapter(Adapter):
             config.label2id = {name: index for index, name in enumerate(label_names)}
         if multi_label:
             config.problem_type = MULTI_LABEL
-        for key in ("file", "source"):  # a wrapped timm model remembers the folder that it came from
-            (getattr(config, "pretrained_cfg", None) or {}).pop(key, None)
+        if hasattr(self.model, "timm_model"):  # its processor is rebuilt from this, and saves nothing itself
+            config.pretrained_cfg = self._timm_config() | self.processor().data_config
         self.model.save_pretrained(folder)
         if self._has_processor():
             self.processor().save_pretrained(folder)

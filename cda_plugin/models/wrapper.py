@@ -3,7 +3,7 @@
 import copy
 import tempfile
 import warnings
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,21 +17,13 @@ from ..counts import checked_counts
 from ..errors import CalibrationWarning, InputError
 from ..files import staged_folder
 from ..losses import label_smoothing_loss, multi_label_bce_loss
-from ..losses.base import ItemCount, logits_key, logits_of
+from ..losses.base import ItemCount, logits_of
 from ..scores import ArrayLike
 from .adapter import MULTI_LABEL, call
 from .export import Export, read_export, write_export
 from .held_out import check_fit, held_out_logits
 from .loading import Credit, adapter_for, credit_for, local_folder, unwrapped
-
-
-class ClassifierOutput(dict[str, Tensor]):
-    """A dict whose keys are also attributes. The Trainer would read a bare tensor's row 0 as the loss."""
-
-    def __getattr__(self, name: str) -> Tensor | None:
-        if name not in ("logits", "loss"):
-            raise AttributeError(name)
-        return self.get(name)
+from .outputs import ClassifierOutput, with_logits
 
 
 class CDATemperatureWrapper(nn.Module):
@@ -45,6 +37,7 @@ class CDATemperatureWrapper(nn.Module):
     """
 
     calibration: Calibration | None
+    image_processor: Any
     # The Trainer reads these.
     accepts_loss_kwargs = True
     _keys_to_ignore_on_save = None
@@ -120,7 +113,7 @@ class CDATemperatureWrapper(nn.Module):
         if (pixel_values is not None or labels is not None) and not hasattr(output, "logits"):
             output = ClassifierOutput(logits=logits)
         elif self.calibration is not None:
-            output = _with_logits(output, logits)
+            output = with_logits(output, logits)
         if labels is None:
             return output
         if self._is_multi_label(labels) or logits.shape[1] == 1:
@@ -265,20 +258,6 @@ class CDATemperatureWrapper(nn.Module):
         """
         model, calibration = read_export(local_folder(source, revision, token), model)
         return cls(cls(model, calibration=calibration), calibration.class_counts)
-
-
-def _with_logits(output: Any, logits: Tensor) -> Any:
-    key = logits_key(output)
-    if key is None:
-        return logits
-    if isinstance(output, tuple | list):
-        items = [logits if index == key else item for index, item in enumerate(output)]
-        return type(output)(*items) if hasattr(output, "_fields") else type(output)(items)
-    if isinstance(output, MutableMapping):
-        output[key] = logits
-    else:
-        output.logits = logits
-    return output
 
 
 def _make_contiguous(_: nn.Module, state_dict: dict[str, Any], prefix: str, __: Any) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from ..metrics import Reliability
 from ..errors import printable
+from ..metrics import Reliability
 from .results import Report
 
 _INK, _FAINT, _BLUE, _ORANGE = "#1f2933", "#9aa5b1", "#2563eb", "#ea7317"

@@ -12,6 +12,13 @@ from .recipe import demo_config, load_recipe
 from .training import distill, train
 
 __all__ = [
-    "CalibrateConfig", "EvaluateConfig", "TrainConfig", "calibrate", "demo_config", "distill", "evaluate", "load_recipe",
+    "CalibrateConfig",
+    "EvaluateConfig",
+    "TrainConfig",
+    "calibrate",
+    "demo_config",
+    "distill",
+    "evaluate",
+    "load_recipe",
     "train",
-]  # fmt: skip
+]

@@ -41,11 +41,9 @@ class Settings(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             first = error.errors()[0]
-            key = first["loc"][0]
+            key = str(first["loc"][0])
             if first["type"] == "missing":
-                raise InputError(
-                    f"The setting {key!r} is missing. Pass --{str(key).replace('_', '-')}."
-                ) from None
+                raise InputError(f"The setting {key!r} is missing. Pass --{key.replace('_', '-')}.") from None
             wanted = " or ".join(
                 e["msg"].removeprefix("Input should be ") for e in error.errors() if e["loc"][0] == key
             )

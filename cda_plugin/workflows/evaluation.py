@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from accelerate import PartialState
-
 from .. import metrics
 from ..data.predictions import FILE_NAME
 from ..files import check_unused, staged_folder
@@ -11,6 +9,7 @@ from ..report.page import write_report
 from ..report.results import Report
 from ..scores import checked_scores
 from .config import EvaluateConfig
+from .process import this_process
 from .scoring import class_names_for, facts_of, summary_options, view_of
 from .subject import open_images, open_predictions
 
@@ -24,9 +23,9 @@ def evaluate(config: EvaluateConfig) -> Report | None:
     else:
         source, splits = open_images(config)
         predictions = source.predictions(replace(splits, calibration=None))
-    if not PartialState().is_main_process:
+    if not this_process().is_main_process:
         return None
-    logits, labels = (part.to(PartialState().device) for part in predictions.scored)
+    logits, labels = (part.to(this_process().device) for part in predictions.scored)
     intervals = metrics.intervals(
         logits=logits, labels=labels, seed=config.seed, **summary_options(source, config)
     )

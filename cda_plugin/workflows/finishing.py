@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import PartialState
 from torch import Tensor
 
 from .. import metrics
@@ -33,6 +32,7 @@ from ..report.page import write_report
 from ..report.results import Report
 from ..scores import checked_scores
 from .config import FitSettings
+from .process import this_process
 from .scoring import class_names_for, facts_of, summary_options, view_of
 from .subject import Source
 
@@ -77,10 +77,10 @@ class Finish:
     def run(
         self, predictions: Predictions, credit: Credit | None = None, beside: tuple[str, ...] = ()
     ) -> Report | None:
-        """Write the output folder, which may already hold the files `beside`. Only the main process reports."""
+        """Write the output, which may already hold the files `beside`. Only the main process reports."""
         subject = self.source.subject
         unlabelled = subject.logits(self.unlabelled)[0] if subject and self.unlabelled is not None else None
-        if not PartialState().is_main_process:
+        if not this_process().is_main_process:
             return None
         predictions = self._divided(predictions)
         calibration, report = self._fit_and_score(predictions, unlabelled)
@@ -136,7 +136,7 @@ class Finish:
     ) -> tuple[Calibration, Report]:
         assert predictions.calibration is not None
         config, source, prior = self.config, self.source, self.prior
-        device = PartialState().device
+        device = this_process().device
         fitted, (before, labels) = (
             Rows(rows.logits.to(device), rows.labels.to(device))
             for rows in (predictions.calibration, predictions.scored)
@@ -181,7 +181,8 @@ class Finish:
         changed = int(torch.sum(differs if scores.kept is None else differs[scores.kept]))
         facts = facts_of(self.source, rows, self.config)
         facts["notes"] += [
-            f"The method is {calibration.method}. The probabilities are meant for {describe_prior(calibration)}.",
+            f"The method is {calibration.method}. "
+            f"The probabilities are meant for {describe_prior(calibration)}.",
             f"{changed:,} of {scores.rows:,} predictions ({changed / scores.rows:.1%}) {what}.",
         ]
         prior = {"source": calibration.prior_source, "shares": calibration.to_dict()["prior"]}

@@ -31,7 +31,9 @@ def label_loss(config: TrainConfig, source: Source) -> Any:
     if name == "bce":
         return MultiLabelBCELoss(counts, **smoothing)
     if name in ("ls", "cda-ls"):
-        return CDALabelSmoothingLoss(counts, **smoothing | ({"gamma": 0.0} if name == "ls" else {}))
+        if name == "ls":
+            smoothing["gamma"] = 0.0
+        return CDALabelSmoothingLoss(counts, **smoothing)
     return (
         BalancedSoftmaxLoss(counts) if name == "balanced-softmax" else partial(cross_entropy, smoothing=None)
     )

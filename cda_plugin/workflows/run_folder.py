@@ -14,8 +14,8 @@ from .recipe import load_recipe, recipe_text
 RECIPE_FILE = "recipe.yaml"
 # Settings that leave the weights as they are, and so may differ on a restart.
 _FREE_TO_CHANGE = {
-    "output", "workers", "eval_batch_size", "checkpoint_seconds", "log_with", "method", "target_prior", "unlabelled",
-    "n_bins", "tace_bins", "uce_bins", "push_to_hub", "public", "revision", "create_pr",
+    "output", "workers", "eval_batch_size", "checkpoint_seconds", "log_with", "method", "target_prior",
+    "unlabelled", "n_bins", "tace_bins", "uce_bins", "push_to_hub", "public", "revision", "create_pr",
 }  # fmt: skip
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
-from accelerate import PartialState
 from torch import Tensor
 
 from ..calibration.map import FILE_NAME
@@ -23,6 +22,7 @@ from ..models.loading import adapter_for, load_model, local_folder
 from ..models.wrapper import CDATemperatureWrapper
 from ..scores import IGNORE_INDEX
 from .config import EvaluateConfig
+from .process import this_process
 from .splits import Splits, choose_splits
 
 
@@ -43,7 +43,7 @@ class Subject:
             wrapper = CDATemperatureWrapper.from_pretrained(folder)
         else:
             wrapper = CDATemperatureWrapper(load_model(source).model)
-        adapter = adapter_for(wrapper.to(PartialState().device).eval().model)
+        adapter = adapter_for(wrapper.to(this_process().device).eval().model)
         assert adapter is not None
         return cls(public_name(source), wrapper, adapter, batch_size, workers)
 
@@ -55,7 +55,7 @@ class Subject:
 
     def logits(self, examples: Examples) -> tuple[Tensor, list[object]]:
         """Logits and raw labels. Each process runs a share of the batches, and all get every row."""
-        state = PartialState()
+        state = this_process()
         shard, forward = (state.process_index, state.num_processes), partial(logits_for, self.wrapper)
         return predict_images(self.adapter, examples, self.batch_size, self.workers, shard, forward)
 

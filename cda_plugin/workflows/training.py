@@ -20,7 +20,7 @@ from .training_data import open_training_data
 
 
 def train(config: TrainConfig) -> Report | None:
-    """Train a recipe, or resume it, then calibrate, export and report. Only the main process gets a report."""
+    """Train or resume a recipe, then calibrate, export and report. Only the main process gets a report."""
     check_run_folder(config)
     destination = checked_destination(config)
     source, splits = open_training_data(config)
@@ -85,8 +85,8 @@ def _accelerator(config: TrainConfig, rows: int) -> Accelerator:
         )
     if min(config.batch_size, rows) < accelerator.num_processes * config.accumulation_steps:
         raise InputError(
-            f"A batch of {min(config.batch_size, rows)} cannot be shared by {accelerator.num_processes} processes "
-            f"with {config.accumulation_steps} accumulation steps. Raise batch_size, which counts all of them."
+            f"A batch of {min(config.batch_size, rows)} cannot be shared by {accelerator.num_processes} "
+            f"processes with {config.accumulation_steps} accumulation steps. Raise batch_size."
         )
     return accelerator
 

@@ -1,0 +1,1 @@
+"""Glue for the transformers Trainer and for `evaluate`."""

@@ -1,0 +1,92 @@
+"""The base of our `evaluate` modules, which call the functions in `cda_plugin.metrics`."""
+
+import inspect
+import io
+from difflib import get_close_matches
+from typing import Any, ClassVar
+
+import datasets
+import evaluate
+import numpy as np
+
+from .. import metrics
+from ..errors import InputError, check_choice
+from ..scores import ArrayLike, as_tensor, working_dtype
+
+_INPUTS = """
+Args:
+    predictions: Probabilities of shape (rows, classes), or logits with `from_logits=True`.
+    references: Class ids, or multi-hot rows for a multi-label model.
+    Other keywords go to the function of the same name in `cda_plugin.metrics`.
+"""
+
+
+class Metric(evaluate.Metric):
+    """Stores each batch as one binary value, since Arrow's round trip of number lists is the slow part."""
+
+    function: ClassVar[str]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # On disk, a second live instance would wait for the first one's lock.
+        super().__init__(*args, **kwargs | {"keep_in_memory": kwargs.get("num_process", 1) == 1})
+
+    def _info(self) -> evaluate.MetricInfo:
+        return evaluate.MetricInfo(
+            description=inspect.getdoc(getattr(metrics, self.function)),
+            citation="",
+            inputs_description=_INPUTS,
+            features=datasets.Features(
+                {name: datasets.Value("large_binary") for name in ("predictions", "references")}
+            ),
+        )
+
+    def add_batch(
+        self, *, predictions: ArrayLike = None, references: ArrayLike = None, **kwargs: Any
+    ) -> None:
+        """Add rows of predictions and references."""
+        scores, labels = _as_array(predictions, "predictions"), _as_array(references, "references")
+        if scores.shape[:1] != labels.shape[:1]:
+            raise InputError(
+                f"predictions has shape {scores.shape} but references {labels.shape}. Pass one label per row."
+            )
+        super().add_batch(predictions=[_packed(scores)], references=[_packed(labels)], **kwargs)
+
+    def add(self, *, prediction: ArrayLike = None, reference: ArrayLike = None, **kwargs: Any) -> None:
+        """Add one row. `evaluate.combine` passes it under the plural names."""
+        scores = _as_array(kwargs.pop("predictions", prediction), "prediction")
+        labels = _as_array(kwargs.pop("references", reference), "reference")
+        self.add_batch(predictions=scores.reshape(1, -1), references=labels[None], **kwargs)
+
+    def _compute(
+        self, predictions: list[bytes], references: list[bytes], from_logits: bool = False, **keywords: Any
+    ) -> dict[str, float]:
+        function = getattr(metrics, self.function)
+        accepted = inspect.signature(function).parameters.keys() - {"logits", "probs", "labels"}
+        # `combine` sends every keyword to every metric, so only a near miss can be taken for a mistake.
+        for name in keywords.keys() - accepted:
+            if get_close_matches(name, [*accepted, "from_logits"], cutoff=0.8):
+                check_choice("option", name, [*accepted, "from_logits"])
+        options = {name: keywords[name] for name in accepted & keywords.keys()}
+        scores = {"logits" if from_logits else "probs": _joined(predictions, "predictions")}
+        result = function(**scores, labels=_joined(references, "references"), **options)
+        return result if isinstance(result, dict) else {self.function: result}
+
+
+def _as_array(values: ArrayLike, argument: str) -> np.ndarray:
+    tensor = as_tensor(values, argument).cpu()
+    return (tensor.to(working_dtype(tensor)) if tensor.is_floating_point() else tensor).numpy()
+
+
+def _packed(array: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def _joined(batches: list[bytes], argument: str) -> np.ndarray:
+    arrays = [array for batch in batches if (array := np.load(io.BytesIO(batch))).size]
+    if len(shapes := {array.shape[1:] for array in arrays}) > 1:
+        raise InputError(
+            f"{argument} came with rows of the shapes {sorted(shapes)}. Use one for all batches."
+        )
+    return np.concatenate(arrays) if arrays else np.empty(0)

@@ -1,0 +1,8 @@
+"""Mean average precision, for `evaluate.load`."""
+
+# As a module, because evaluate.load takes the first Metric class that it sees here.
+from cda_plugin.integrations import evaluate_base
+
+
+class MeanAveragePrecision(evaluate_base.Metric):
+    function = "mean_average_precision"

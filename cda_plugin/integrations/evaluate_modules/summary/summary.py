@@ -1,0 +1,8 @@
+"""Calibration summary, for `evaluate.load`."""
+
+# As a module, because evaluate.load takes the first Metric class that it sees here.
+from cda_plugin.integrations import evaluate_base
+
+
+class Summary(evaluate_base.Metric):
+    function = "summary"

@@ -1,0 +1,8 @@
+"""Uncertainty calibration error, for `evaluate.load`."""
+
+# As a module, because evaluate.load takes the first Metric class that it sees here.
+from cda_plugin.integrations import evaluate_base
+
+
+class Uce(evaluate_base.Metric):
+    function = "uce"

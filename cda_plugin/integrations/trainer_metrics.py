@@ -1,0 +1,37 @@
+"""`compute_metrics` for the Trainer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..counts import checked_counts
+from ..errors import InputError
+from ..metrics import summary
+from ..metrics.summaries import SummaryOptions
+from ..scores import ArrayLike, as_tensor
+
+
+class TrainerMetrics:
+    """Gives the Trainer `metrics.summary` with these options, with or without `batch_eval_metrics`."""
+
+    def __init__(self, class_counts: ArrayLike = None, **options: Any) -> None:
+        SummaryOptions(**options)  # a wrong option fails now, not after the first epoch
+        self.options = {
+            "class_counts": None if class_counts is None else checked_counts(class_counts),
+            **options,
+        }
+        self._batches: list[tuple[Tensor, Tensor]] = []
+
+    def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
+        logits, labels = prediction[0], prediction[1]
+        if isinstance(logits, tuple):  # hidden states or further heads follow the logits
+            logits = logits[0]
+        if labels is None:
+            raise InputError("The evaluation set has no labels. Call its label column 'labels'.")
+        self._batches.append((as_tensor(logits, "logits").cpu(), as_tensor(labels, "labels").cpu()))
+        if not compute_result:
+            return {}
+        batches, self._batches = self._batches, []
+        logits, labels = batches[0] if len(batches) == 1 else map(torch.cat, zip(*batches, strict=True))
+        return summary(logits=logits, labels=labels, **self.options)

@@ -1,0 +1,64 @@
+"""Other libraries' calibrators. Each is fitted to (logits, labels), and maps logits to probabilities."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+Predict = Callable[[Tensor], Tensor]
+
+
+def probmetrics(method: str, logits: Tensor, labels: Tensor) -> Predict:
+    from probmetrics.calibrators import get_calibrator
+    from probmetrics.distributions import CategoricalLogits
+
+    calibrator = get_calibrator(method, svs_print_init_info=False, sms_print_init_info=False)
+    calibrator.fit_torch(CategoricalLogits(logits), labels)
+    return lambda rows: calibrator.predict_proba_torch(CategoricalLogits(rows)).get_probs()
+
+
+def scikit_learn(method: str, logits: Tensor, labels: Tensor) -> Predict:
+    import numpy as np
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.frozen import FrozenEstimator
+
+    class GivenLogits(ClassifierMixin, BaseEstimator):
+        classes_ = np.arange(logits.shape[1])
+
+        def fit(self, *_: object) -> "GivenLogits":
+            return self
+
+        def __sklearn_is_fitted__(self) -> bool:
+            return True
+
+        def decision_function(self, rows: np.ndarray) -> np.ndarray:
+            return rows
+
+        def predict(self, rows: np.ndarray) -> np.ndarray:
+            return rows.argmax(1)
+
+    every_row = [(np.arange(len(labels)),) * 2]  # the model is frozen, so there is nothing to cross-validate
+    calibrator = CalibratedClassifierCV(FrozenEstimator(GivenLogits()), method=method, cv=every_row)
+    calibrator.fit(logits.cpu().numpy(), labels.cpu().numpy())
+    return lambda rows: torch.from_numpy(calibrator.predict_proba(rows.cpu().numpy()))
+
+
+def netcal(method: str, logits: Tensor, labels: Tensor) -> Predict:
+    from netcal import scaling
+
+    calibrator = getattr(scaling, method)()
+    calibrator.fit(logits.double().softmax(1).numpy(), labels.numpy())
+    return lambda rows: torch.from_numpy(calibrator.transform(rows.double().softmax(1).numpy()))
+
+
+PEERS: dict[str, Callable[[Tensor, Tensor], Predict]] = {
+    "probmetrics temperature": partial(probmetrics, "temp-scaling"),
+    "probmetrics svs": partial(probmetrics, "svs"),
+    "probmetrics sms": partial(probmetrics, "sms"),
+    "scikit-learn temperature": partial(scikit_learn, "temperature"),
+    "scikit-learn sigmoid": partial(scikit_learn, "sigmoid"),
+    "netcal temperature": partial(netcal, "TemperatureScaling"),
+    "netcal logistic": partial(netcal, "LogisticCalibration"),
+}

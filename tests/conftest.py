@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    from accelerate.state import AcceleratorState
+
+    torch.manual_seed(0)
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if "CDA_TEST_DATA" not in os.environ:
+        pytest.skip("set CDA_TEST_DATA to the folder of benchmark data")
+    return Path(os.environ["CDA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def image_folder(tmp_path_factory):
+    from support.data import write_image_folder
+
+    return write_image_folder(tmp_path_factory.mktemp("data") / "pets")
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """A timm model that knows the pets by their colour, with its classes in another order than the folder."""
+    from support.models import save_colour_model
+
+    return save_colour_model(tmp_path_factory.mktemp("models") / "colours", ["dog", "eel", "cat"])

@@ -1,0 +1,65 @@
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+CHANNEL = {"cat": 0, "dog": 1, "eel": 2}
+SIZES = {"train": {"cat": 24, "dog": 10, "eel": 4}, "test": {"cat": 13, "dog": 12, "eel": 12}}
+
+
+def picture(channels, rng, size=16):
+    """Noise, tinted in the given channels but not always enough to tell."""
+    tint = rng.normal(110, 25, 3)
+    tint[channels] += 50
+    return Image.fromarray((tint + rng.normal(0, 10, (size, size, 3))).clip(0, 255).astype(np.uint8))
+
+
+def write_image_folder(folder, sizes=SIZES):
+    rng = np.random.default_rng(0)
+    for split, classes in sizes.items():
+        for name, count in classes.items():
+            (folder / split / name).mkdir(parents=True)
+            for number in range(count):
+                picture(CHANNEL.get(name, 0), rng).save(folder / split / name / f"{number}.png")
+    return folder
+
+
+def write_tagged(folder, form="ids", names=tuple(CHANNEL)):
+    """A multi-label data set whose labels are lists of "ids", lists of "names", or "hot" rows."""
+    import datasets
+
+    rng, splits = np.random.default_rng(0), {}
+    for split, rows in (("train", 40), ("test", 40)):
+        hot = rng.random((rows, 3)) < [0.6, 0.4, 0.2]
+        ids = [np.flatnonzero(row).tolist() for row in hot]
+        labels = {
+            "ids": ids,
+            "names": [[names[i] for i in row] for row in ids],
+            "hot": hot.astype(float).tolist(),
+        }
+        splits[split] = datasets.Dataset.from_dict(
+            {"image": [picture(row, rng) for row in ids], "labels": labels[form]}
+        )
+        if form == "ids":
+            splits[split] = splits[split].cast_column(
+                "labels", datasets.List(datasets.ClassLabel(names=list(names)))
+            )
+    datasets.DatasetDict(splits).save_to_disk(folder)
+    return folder
+
+
+def calibrated_logits(rows, classes, separation=2.0, prior=None, seed=0):
+    """Logits that are exactly calibrated for balanced classes, with labels drawn from `prior`."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.multinomial(
+        torch.ones(classes) if prior is None else prior, rows, True, generator=generator
+    )
+    noise = torch.randn(rows, classes, generator=generator)
+    return separation * (noise + separation * F.one_hot(labels, classes)), labels
+
+
+def long_tailed_logits(rows=600, classes=8, seed=0):
+    """An overconfident model that favours its common classes, on balanced rows: logits, labels, counts."""
+    counts = torch.logspace(2.7, 0.7, classes).round()
+    logits, labels = calibrated_logits(rows, classes, 1.5, seed=seed)
+    return 2 * (logits + counts.log()), labels, counts

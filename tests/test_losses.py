@@ -1,0 +1,168 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import cda_plugin as cda
+
+COUNTS = [100, 10, 1]
+KINDS = ["smoothing", "smoothing soft", "balanced", "bce", "distil", "distil sigmoid"]
+
+
+def case(kind, counts=COUNTS, **options):
+    """A function of (logits, target), and a target for five rows."""
+    generator = torch.Generator().manual_seed(0)
+    teacher, ids = torch.randn(5, 3, generator=generator), torch.tensor([0, 2, 1, 0, 1])
+    hot = (teacher.flip(0) > 0).float()
+    if kind.startswith("distil"):
+        loss = cda.CDADistillationLoss(counts, 1.5, multi_label="sigmoid" in kind, **options)
+        return lambda logits, target: loss(
+            logits, teacher[: len(logits)].to(logits.device), target
+        ), hot if "sigmoid" in kind else ids
+    return {
+        "smoothing": (cda.CDALabelSmoothingLoss(counts, **options), ids),
+        "smoothing soft": (cda.CDALabelSmoothingLoss(counts, **options), teacher.softmax(1)),
+        "balanced": (cda.BalancedSoftmaxLoss(counts, **options), ids),
+        "bce": (cda.MultiLabelBCELoss(counts, 0.1, 0.01, pos_weight=[1, 2, 3], **options), hot),
+    }[kind]
+
+
+def test_known_values():
+    student, teacher = torch.tensor([[2.0, 0, -1]]), torch.tensor([[1.0, 1, -2]])
+    assert cda.CDALabelSmoothingLoss(COUNTS)(student, torch.tensor([0])).item() == pytest.approx(
+        0.336209, abs=1e-5
+    )
+    assert cda.CDADistillationLoss(COUNTS, 1.5)(student, teacher).item() == pytest.approx(0.498368, abs=1e-5)
+    assert cda.CDADistillationLoss(COUNTS, 1.5, center=False)(student, teacher).item() == pytest.approx(
+        0.490866, abs=1e-5
+    )
+    logits, hot = torch.tensor([[2.0, 0, -1], [0, 0, 0]]), torch.tensor([[1, 1, 0], [0, 0, 0]])
+    assert cda.MultiLabelBCELoss()(logits, hot).item() == pytest.approx(1.606389, abs=1e-5)
+
+
+@given(st.integers(0, 999), st.booleans(), st.booleans(), st.sampled_from(["mean", "sum", "none"]))
+def test_options_behave_as_torchs_do(seed, soft, weighted, reduction):
+    torch.manual_seed(seed)
+    logits, counts = 3 * torch.randn(7, 3), torch.tensor(COUNTS)
+    target = torch.randn(7, 3).softmax(1) if soft else torch.tensor([0, 1, 2, 9, 1, 9, 0])
+    options = {"weight": torch.rand(3) + 0.1 if weighted else None, "reduction": reduction} | (
+        {} if soft else {"ignore_index": 9}
+    )
+    smoothed = cda.CDALabelSmoothingLoss(counts, 0.2, 0, **options)(logits, target)
+    assert_close(smoothed, F.cross_entropy(logits, target, label_smoothing=0.2, **options))
+    assert_close(
+        cda.BalancedSoftmaxLoss(counts, **options)(logits, target),
+        F.cross_entropy(logits + counts.log(), target, **options),
+    )
+    assert_close(
+        cda.CDADistillationLoss(counts, **options)(logits, logits, target),
+        F.cross_entropy(logits, target, **options),
+    )
+
+
+def test_soft_and_smoothed_targets_follow_the_formulas():
+    logits, soft, a = torch.randn(4, 3), torch.randn(4, 3).softmax(1), 0.1 + 0.3 * torch.tensor(COUNTS) / 100
+    expected = -((soft * (1 - a) + a / 3) * logits.log_softmax(1)).sum(1).mean()
+    assert_close(cda.CDALabelSmoothingLoss(COUNTS, 0.1, 0.3)(logits, soft), expected)
+    pos_weight = torch.tensor([1.0, 2, 3])
+    expected = F.binary_cross_entropy_with_logits(logits, soft * (1 - a) + a / 2, pos_weight=pos_weight) * 3
+    assert_close(cda.MultiLabelBCELoss(COUNTS, 0.1, 0.3, pos_weight=pos_weight)(logits, soft), expected)
+
+
+def test_distillation_matches_torchs_divergences_and_spares_the_teacher():
+    student, teacher = torch.randn(4, 3, requires_grad=True), torch.randn(4, 3, requires_grad=True)
+    loss = cda.CDADistillationLoss(COUNTS, 4, gamma=0)(student, teacher)
+    assert_close(
+        loss, 16 * F.kl_div((student / 4).log_softmax(1), (teacher / 4).softmax(1), reduction="batchmean")
+    )
+    loss.backward()
+    assert teacher.grad is None
+    binary = torch.distributions.kl_divergence(
+        *(torch.distributions.Bernoulli(logits=z / 2) for z in (teacher, student))
+    )
+    assert_close(
+        cda.CDADistillationLoss(temperature=2, multi_label=True)(student, teacher), 4 * binary.sum(1).mean()
+    )
+    assert_close(
+        cda.CDADistillationLoss(COUNTS)(student - 9, teacher + 5),
+        cda.CDADistillationLoss(COUNTS)(student, teacher),
+    )
+
+
+@pytest.mark.parametrize("temperature", [[1.5, 1.5, 1.5], [1.6, 1.51, 1.501]])
+def test_a_calibrations_temperature_gets_gamma_once(temperature):
+    assert_close(
+        cda.CDADistillationLoss(COUNTS, cda.Calibration(temperature)).temperature,
+        torch.tensor([1.6, 1.51, 1.501]),
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS)
+class TestEveryLoss:
+    def test_gradcheck(self, kind):
+        loss, target = case(kind)
+        assert torch.autograd.gradcheck(
+            lambda logits: loss(logits, target), torch.randn(5, 3).double().requires_grad_()
+        )
+
+    def test_ignored_rows(self, kind):
+        (loss, target), logits = case(kind), torch.randn(5, 3, requires_grad=True)
+        expected = loss(logits[:3], target[:3])
+        target[3:] = -100
+        assert_close(loss(logits, target), expected)
+        nothing = loss(logits, target.fill_(-100))
+        assert nothing == 0
+        assert not torch.autograd.grad(nothing, logits)[0].any()
+
+    @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+    def test_low_precision(self, kind, dtype):
+        (loss, target), logits = case(kind), (3000 * torch.randn(5, 3)).to(dtype)
+        with torch.autocast("cpu", dtype):
+            actual = loss(logits, target)
+        assert_close(actual, loss(logits.float(), target))
+
+    @pytest.mark.parametrize("counts", [[50, 50, 50], [7, 0, 2]])
+    def test_masked_classes_and_odd_counts_stay_finite(self, kind, counts):
+        (loss, target), logits = case(kind, counts), torch.randn(5, 3)
+        logits[0, 1] = -torch.inf
+        if target.ndim == 2:
+            target[0, 1] = 0
+        value = loss(logits.requires_grad_(), target)
+        assert value.isfinite()
+        assert torch.autograd.grad(value, logits)[0].isfinite().all()
+
+    def test_it_compiles_whole(self, kind):
+        (loss, target), logits = case(kind), torch.randn(5, 3, requires_grad=True)
+        torch.compiler.reset()
+        compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")(logits, target)
+        assert_close(*(torch.autograd.grad(value, logits)[0] for value in (compiled, loss(logits, target))))
+
+    def test_it_follows_the_logits_and_reads_no_value(self, kind):
+        loss, target = case(kind)  # the meta device has no values, so any synchronisation would raise
+        assert loss(torch.empty(5, 3, device="meta"), target.to("meta")).is_meta
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: cda.CDALabelSmoothingLoss(COUNTS, alpha=1.5), "alpha is 1.5"),
+        (
+            lambda: cda.CDALabelSmoothingLoss(COUNTS)(torch.zeros(2, 4), torch.tensor([0, 1])),
+            r"logits has shape \(2, 4\)",
+        ),
+        (
+            lambda: cda.MultiLabelBCELoss()(torch.zeros(2, 3), torch.tensor([0, 1])),
+            r"target has shape \(2,\)",
+        ),
+        (lambda: cda.CDADistillationLoss(COUNTS, temperature=-1), "positive temperature"),
+        (
+            lambda: cda.CDADistillationLoss()(torch.zeros(2, 3), torch.zeros(2, 3), num_items_in_batch=6),
+            "DistillationTrainer",
+        ),
+    ],
+)
+def test_misuse_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

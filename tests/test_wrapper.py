@@ -1,0 +1,164 @@
+import copy
+
+import datasets
+import pytest
+import torch
+from safetensors.torch import load, save
+from support.commands import python
+from support.models import tiny_processor, tiny_timm, tiny_transformers
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.data import DataLoader
+
+import cda_plugin as cda
+from cda_plugin.data.sources import open_dataset
+
+pytestmark = pytest.mark.filterwarnings("ignore::cda_plugin.CalibrationWarning")
+CALIBRATION = {"temperature": [2.0, 1.5, 1.0], "bias": [0.0, 0.5, -1.0]}
+
+
+def plain():
+    return nn.Sequential(nn.BatchNorm2d(3), nn.Dropout(), nn.Flatten(), nn.Linear(768, 3))
+
+
+def logits_of(output):
+    return getattr(output, "logits", output)
+
+
+@pytest.fixture(params=[plain, tiny_timm, tiny_transformers])
+def model(request):
+    return request.param()
+
+
+@pytest.fixture
+def images():
+    return torch.randn(40, 3, 16, 16)
+
+
+def test_it_changes_no_logit_until_fitted_and_keeps_the_output_type(model, images):
+    wrapper, raw = cda.CDATemperatureWrapper(model.eval()), model(images)
+    assert torch.equal(logits_of(wrapper(images)), logits_of(raw))
+    assert set(wrapper.parameters()) == set(model.parameters())
+    wrapper.calibration = cda.Calibration(**CALIBRATION)
+    assert type(wrapper(images)) is type(raw)
+    for logits in (logits_of(wrapper(images)), wrapper(pixel_values=images).logits):
+        assert_close(logits, wrapper.calibration(logits_of(raw)))
+    labels = torch.arange(40) % 3
+    output = wrapper(pixel_values=images, labels=labels)
+    assert list(output) == ["loss", "logits"]
+    assert_close(output.loss, nn.functional.cross_entropy(output.logits, labels))
+
+
+def test_tuples_and_extra_fields_are_kept(images):
+    wrapper = cda.CDATemperatureWrapper(tiny_transformers(), calibration=cda.Calibration(**CALIBRATION))
+    output = wrapper(pixel_values=images, output_hidden_states=True)
+    assert len(output.hidden_states) == 2
+    assert_close(wrapper(images, return_dict=False)[0], output.logits)
+
+
+@pytest.mark.parametrize(
+    "as_row", [lambda x, y: (x, y), lambda x, y: {"pixel_values": x, "labels": y, "id": 0}]
+)
+def test_fit_runs_once_and_leaves_the_model_as_it_was(model, images, as_row):
+    labels = logits_of(model.eval()(images)).argmax(1)
+    labels[:10] = 0
+    expected = cda.fit_calibration(logits_of(model(images)), labels, [9, 3, 1])
+    next(model.train().children()).eval()
+    logits_of(model(images)).sum().backward()
+    modes, state = [module.training for module in model.modules()], copy.deepcopy(model.state_dict())
+    gradients, seen = [weight.grad.clone() for weight in model.parameters()], []
+    model.register_forward_hook(lambda _, __, output: seen.append(len(logits_of(output))))
+
+    wrapper = cda.CDATemperatureWrapper(model, [9, 3, 1])
+    assert wrapper.fit(DataLoader(list(map(as_row, images, labels)), batch_size=16)) is wrapper
+    assert seen == [16, 16, 8]
+    assert [module.training for module in model.modules()] == modes
+    assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert_close([weight.grad for weight in model.parameters()], gradients, rtol=0, atol=0)
+    assert_close(wrapper.calibration.temperature, expected.temperature, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_fit_on_images_uses_the_models_preprocessing_and_label_order(image_folder, streamed):
+    model = tiny_transformers(id2label={0: "Dog", 1: "eel, moray", 2: "cat"}).eval()
+    dataset = open_dataset(str(image_folder))["test"].cast_column("image", datasets.Image())
+    wrapper = cda.CDATemperatureWrapper(model, image_processor=tiny_processor())
+    wrapper.fit(dataset.to_iterable_dataset() if streamed else dataset, "bcts", batch_size=16)
+    logits = model(**tiny_processor()(list(dataset["image"]), return_tensors="pt")).logits
+    expected = cda.fit_calibration(logits, [[2, 0, 1][label] for label in dataset["label"]], method="bcts")
+    assert_close(wrapper.calibration.probabilities(logits), expected.probabilities(logits), atol=1e-3, rtol=0)
+
+
+def test_fit_takes_a_data_set_prepared_for_the_trainer(image_folder):
+    dataset = open_dataset(str(image_folder))["test"].cast_column("image", datasets.Image())
+    model = tiny_transformers(id2label={0: "dog", 1: "eel", 2: "cat"})
+    fit = cda.CDATemperatureWrapper(model, image_processor=tiny_processor()).fit
+    expected = fit(dataset, "bcts").calibration.to_dict()
+
+    def prepare(batch):
+        return {**batch, **tiny_processor()(batch["image"], return_tensors="pt")}
+
+    for prepared in (dataset.with_transform(prepare), dataset.map(prepare, batched=True)):
+        assert fit(prepared, "bcts").calibration.to_dict()["bias"] == pytest.approx(
+            expected["bias"], abs=1e-3
+        )
+
+
+def test_multi_hot_labels_give_a_sigmoid_calibration(images):
+    rows = list(zip(images, (torch.rand(40, 3) < 0.4).float(), strict=True))
+    calibration = cda.CDATemperatureWrapper(tiny_timm()).fit(DataLoader(rows, 16)).calibration
+    assert (calibration.multi_label, calibration.center) == (True, False)
+
+
+def test_the_state_dict_carries_the_calibration_through_safetensors(model, images):
+    calibration = cda.Calibration(**CALIBRATION, center=False, method="vector", prior=[0.5, 0.3, 0.2])
+    fresh = cda.CDATemperatureWrapper(copy.deepcopy(model)).eval()
+    wrapper = (
+        cda.CDATemperatureWrapper(model, calibration=calibration).eval().to(memory_format=torch.channels_last)
+    )
+    fresh.load_state_dict(load(save(wrapper.state_dict())))
+    assert fresh.calibration.to_dict() == calibration.to_dict()
+    assert_close(logits_of(fresh(images)), logits_of(wrapper(images)))
+
+
+def test_it_follows_devices_but_not_half_precision():
+    wrapper = cda.CDATemperatureWrapper(tiny_timm(), calibration=cda.Calibration([1.001, 2, 3])).bfloat16()
+    assert wrapper.calibration.temperature[0].item() == pytest.approx(1.001)
+    assert wrapper.to("meta").calibration.temperature.is_meta
+    assert wrapper.num_classes == 3
+    assert not hasattr(wrapper, "forward_head")
+
+
+def test_compile_and_export(model, images):
+    wrapper = cda.CDATemperatureWrapper(model, calibration=cda.Calibration(**CALIBRATION)).eval()
+    expected = logits_of(wrapper(images))
+    torch.compiler.reset()
+    assert_close(logits_of(torch.compile(wrapper, fullgraph=True, backend="aot_eager")(images)), expected)
+    assert_close(logits_of(torch.export.export(wrapper, (images,)).module()(images)), expected)
+    assert_close(
+        torch.export.export(wrapper, (), {"pixel_values": images}).module()(pixel_values=images)["logits"],
+        expected,
+    )
+
+
+def test_wrong_options_are_refused_before_the_model_runs():
+    def batches():
+        raise AssertionError
+        yield
+
+    for options in ({"method": "tss"}, {"method": "cda-ts"}, {"target_prior": "flat"}, {"gama": 1}):
+        with pytest.raises(cda.InputError):
+            cda.CDATemperatureWrapper(plain()).fit(batches(), **options)
+
+
+def test_heavy_libraries_load_only_when_needed():
+    script = """
+import sys
+from cda_plugin.cli import app
+app(["calibrate", "--help"], standalone_mode=False)
+assert "torch" not in sys.modules
+import cda_plugin as cda
+cda.fit_calibration, cda.metrics.ece, cda.CDATemperatureWrapper, cda.CDALabelSmoothingLoss, cda.TrainerMetrics
+print(sorted({"timm", "transformers", "datasets", "evaluate", "accelerate", "matplotlib"} & set(sys.modules)))
+"""
+    assert python("-c", script).endswith("[]\n")
