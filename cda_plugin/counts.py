@@ -25,8 +25,14 @@ def count_classes(
     >>> count_classes([0, 0, 2], num_classes=4).tolist()
     [2, 0, 1, 0]
     """
-    labels, declared = _labels_of(labels_or_dataset, label_column)
-    num_classes = num_classes or declared
+    labels, names = _labels_of(labels_or_dataset, label_column)
+    counts = _count(labels, num_classes or (len(names) if names else None))
+    # The wrapper reads these, to put the counts in its model's order as it does the labels.
+    counts.class_names = names if names and len(names) == len(counts) else None  # type: ignore[attr-defined]
+    return counts
+
+
+def _count(labels: Any, num_classes: int | None) -> Tensor:
     if holds_id_lists(labels, num_classes):
         labels = [class_id for row in labels for class_id in set(row)]
     values = as_tensor(labels, "labels").cpu()
@@ -48,7 +54,9 @@ def holds_id_lists(rows: Any, num_classes: int | None) -> bool:
     """Whether these are Python lists of class ids, and not multi-hot rows."""
     if not isinstance(rows, list | tuple) or not rows or not isinstance(rows[0], list | tuple):
         return False
-    width = num_classes or max(2, len(rows[0]))
+    width = len(rows[0])
+    if width <= 2 and width != (num_classes or 2):  # a longer row of 0 and 1 would repeat an id
+        return True
     return any(len(row) != width or not {0, 1, IGNORE_INDEX}.issuperset(row) for row in rows)
 
 
@@ -73,9 +81,12 @@ def class_names_of(feature: Any) -> list[str] | None:
     return names if isinstance(names, list) else None
 
 
-def _labels_of(source: Any, label_column: str | None) -> tuple[Any, int | None]:
+def _labels_of(source: Any, label_column: str | None) -> tuple[Any, list[str] | None]:
     if isinstance(source, torch.utils.data.DataLoader):
         return _labels_of(source.dataset, label_column)
+    if isinstance(source, torch.utils.data.Subset):
+        labels, names = _labels_of(source.dataset, label_column)
+        return [labels[index] for index in source.indices], names
     if hasattr(source, "select_columns"):
         if isinstance(source, Mapping):
             raise InputError(
@@ -85,11 +96,11 @@ def _labels_of(source: Any, label_column: str | None) -> tuple[Any, int | None]:
         column = find_label_column(features, label_column)
         batches = source.with_format(None).select_columns([column]).iter(batch_size=10_000)
         names = class_names_of(features[column])
-        return [label for batch in batches for label in batch[column]], len(names) if names else None
+        return [label for batch in batches for label in batch[column]], names
     if not isinstance(source, torch.utils.data.Dataset):
         return (list(source) if isinstance(source, Sequence) else source), None
     if hasattr(source, "targets") and getattr(source, "target_transform", None) is None:
-        return source.targets, len(getattr(source, "classes", ())) or None
+        return source.targets, getattr(source, "classes", None)
     examples: Any = source
     if not isinstance(source, torch.utils.data.IterableDataset):
         examples = map(source.__getitem__, range(len(examples)))

@@ -206,6 +206,14 @@ def test_bad_input_gets_one_line_and_leaves_nothing(
     assert [entry.name for entry in tmp_path.iterdir()] == ["in"]
 
 
+def test_unnamed_ids_that_stop_short_of_the_models_classes_are_refused(calibrate, image_folder, tmp_path):
+    rows = {"image": open_dataset(str(image_folder))["test"]["image"][:4], "label": [0, 1, 0, 1]}
+    datasets.DatasetDict(dict.fromkeys(("train", "test"), datasets.Dataset.from_dict(rows))).save_to_disk(
+        tmp_path / "d"
+    )
+    assert "has 2 classes but the model has 3" in calibrate(dataset=tmp_path / "d")[0].stderr
+
+
 def test_a_folder_without_splits_is_fitted_only_when_asked(calibrate, image_folder):
     assert "may be the training images" in calibrate(dataset=image_folder / "test")[0].stderr
     assert calibrate("--class-counts", "10,4,24", dataset=image_folder / "test")[0].exit_code == 0

@@ -102,4 +102,4 @@ print(json.dumps(results))
     assert {result.metric_type: result.metric_value for result in card.data.eval_results}["nll"] == report[
         "after"
     ]["nll"]
-    assert card.data.license is None
+    assert card.data.base_model is None

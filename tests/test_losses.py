@@ -71,6 +71,15 @@ def test_soft_and_smoothed_targets_follow_the_formulas():
     assert_close(cda.MultiLabelBCELoss(COUNTS, 0.1, 0.3, pos_weight=pos_weight)(logits, soft), expected)
 
 
+def test_a_masked_class_takes_no_share_of_the_smoothing():
+    logits, ids = torch.tensor([[2.0, -torch.inf, -1]], requires_grad=True), torch.tensor([0])
+    losses = [
+        cda.CDALabelSmoothingLoss(COUNTS)(logits, target) for target in (ids, F.one_hot(ids, 3).float())
+    ]
+    assert_close(*losses)
+    assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses))
+
+
 def test_distillation_matches_torchs_divergences_and_spares_the_teacher():
     student, teacher = torch.randn(4, 3, requires_grad=True), torch.randn(4, 3, requires_grad=True)
     loss = cda.CDADistillationLoss(COUNTS, 4, gamma=0)(student, teacher)
@@ -103,9 +112,8 @@ def test_a_calibrations_temperature_gets_gamma_once(temperature):
 class TestEveryLoss:
     def test_gradcheck(self, kind):
         loss, target = case(kind)
-        assert torch.autograd.gradcheck(
-            lambda logits: loss(logits, target), torch.randn(5, 3).double().requires_grad_()
-        )
+        for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
+            assert check(lambda logits: loss(logits, target), torch.randn(5, 3).double().requires_grad_())
 
     def test_ignored_rows(self, kind):
         (loss, target), logits = case(kind), torch.randn(5, 3, requires_grad=True)

@@ -1,3 +1,4 @@
+import definitions
 import numpy as np
 import pytest
 import torch
@@ -5,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
-from support import definitions
 from support.data import long_tailed_logits
 from torchmetrics.functional.classification import multiclass_calibration_error
 

@@ -104,6 +104,22 @@ def test_fit_takes_a_data_set_prepared_for_the_trainer(image_folder):
         )
 
 
+def test_counted_classes_follow_the_labels_into_the_models_order(image_folder):
+    splits, model = (
+        open_dataset(str(image_folder)),
+        tiny_transformers(id2label={0: "dog", 1: "eel", 2: "cat"}),
+    )
+    for counts in (cda.count_classes(splits["train"]), [10, 4, 24]):
+        wrapper = cda.CDATemperatureWrapper(model, counts, image_processor=tiny_processor())
+        assert wrapper.fit(splits["test"]).calibration.class_counts.tolist() == [10, 4, 24]
+
+
+def test_multi_hot_rows_of_another_width_are_not_read_as_ids(images):
+    data = datasets.Dataset.from_dict({"pixel_values": images[:2].tolist(), "labels": [[0, 1, 1, 0]] * 2})
+    with pytest.raises(ValueError, match="4 labels a row but the model has 3"):
+        cda.CDATemperatureWrapper(tiny_timm()).fit(data)
+
+
 def test_multi_hot_labels_give_a_sigmoid_calibration(images):
     rows = list(zip(images, (torch.rand(40, 3) < 0.4).float(), strict=True))
     calibration = cda.CDATemperatureWrapper(tiny_timm()).fit(DataLoader(rows, 16)).calibration

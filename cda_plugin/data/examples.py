@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..counts import class_names_of, find_label_column, holds_id_lists
 from ..errors import InputError, listed
+from ..scores import MAX_CLASSES, as_tensor, checked_class_ids
 from .images import read_image
 from .labels import LabelCodec
 
@@ -129,7 +130,8 @@ def number_of_classes(splits: Sequence[Examples]) -> int:
         if not holds_id_lists(labels, None):
             return len(labels[0])
         labels = [item for label in labels for item in label]
-    return int(max(labels, default=0)) + 1
+    ids = as_tensor([label for label in labels if label >= 0] or [0], "labels")
+    return int(checked_class_ids(ids, MAX_CLASSES).max()) + 1
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,11 @@ class LabelCodec:
             hot[rows[ids >= 0], ids[ids >= 0]] = 1
         else:
             given = as_tensor([[0] * self.classes if label is None else label for label in labels], "labels")
+            if given.shape[1] != self.classes:
+                raise InputError(
+                    f"The data set has {given.shape[1]} labels a row but the model has {self.classes} classes. "
+                    "Use the model that was trained on these labels."
+                )
             check_multi_hot(given.masked_fill((given == IGNORE_INDEX).all(1, keepdim=True), 0))
             hot = given.to(torch.int8)[:, self.model_ids[: self.classes].argsort()]
         hot[[label is None for label in labels]] = IGNORE_INDEX

@@ -7,7 +7,6 @@ from transformers import BaseImageProcessor, TrainerCallback
 
 from ..calibration import Calibration
 from ..calibration.priors import Prior
-from ..counts import checked_counts
 from ..errors import InputError
 from ..models.adapter import MULTI_LABEL, Adapter
 from ..models.folding import NotFoldable, find_heads, fold_, full_precision
@@ -35,7 +34,7 @@ class CalibrationCallback(TrainerCallback):
         **options: Any,
     ) -> None:
         self.data, self.options = data, {"method": method, "target_prior": target_prior, **options}
-        self.class_counts = None if class_counts is None else checked_counts(class_counts)
+        self.class_counts = class_counts
         self.calibration: Calibration | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -43,13 +42,11 @@ class CalibrationCallback(TrainerCallback):
         model = unwrapped(kwargs["model"])
         if self.data is getattr(kwargs.get("train_dataloader"), "dataset", None):
             raise InputError("CalibrationCallback was given the training set. Pass held-out data.")
-        counts = (
-            model.class_counts
-            if isinstance(model, CDATemperatureWrapper) and self.class_counts is None
-            else self.class_counts
-        )
-        check_fit(counts, self.options["method"], self.options["target_prior"], {})
-        if not isinstance(model, CDATemperatureWrapper):
+        wrapper = model if isinstance(model, CDATemperatureWrapper) else CDATemperatureWrapper(model)
+        if self.class_counts is not None:
+            wrapper.set_class_counts(self.class_counts)
+        check_fit(wrapper.class_counts, self.options["method"], self.options["target_prior"], {})
+        if wrapper is not model:
             with full_precision(model):
                 heads = find_heads(model, _adapter(model, kwargs).sample_inputs())
             # A PEFT model saves only what it trains, so a fold into a frozen head would be lost.
@@ -60,7 +57,6 @@ class CalibrationCallback(TrainerCallback):
         # Each process runs all the data itself: the Trainer's predict() would leave them unsynchronised.
         model = unwrapped(kwargs["model"])
         if isinstance(model, CDATemperatureWrapper):
-            model.class_counts = model.class_counts if self.class_counts is None else self.class_counts
             calibration = model.fit(self.data, **self.options).calibration
         else:
             adapter = _adapter(model, kwargs)

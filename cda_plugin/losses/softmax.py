@@ -10,6 +10,7 @@ from ..counts import checked_counts, frequency, log_counts
 from ..errors import InputError
 from ..scores import IGNORE_INDEX, ArrayLike
 from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logits, reduced
+from .smoothed_ids import SmoothedIds
 
 
 def smoothing_vector(class_counts: ArrayLike, alpha: float, gamma: float) -> Tensor:
@@ -31,24 +32,19 @@ def cross_entropy_rows(
     check_target(target, logits, (len(logits),), tuple(logits.shape))
     if logits.shape[1] == 1:
         raise InputError("logits has one column, which is a sigmoid. Use MultiLabelBCELoss.")
-    log_probs = logits.log_softmax(1)
     weights = logits.new_ones(logits.shape[1]) if weight is None else beside(weight, logits)
-    spread = None if smoothing is None else beside(smoothing, logits)
-    own = weights if spread is None else weights * (1 - spread)
+    shares = torch.zeros_like(weights) if smoothing is None else beside(smoothing, logits) * weights
+    own, spread = weights - shares, shares / len(shares)
     if target.ndim == 2:
         counted = (target != ignore_index).any(1)
-        losses, size = -(unmasked(log_probs) * target * own).sum(1), counted.sum()
+        losses, size = -(unmasked(logits.log_softmax(1)) * (target * own + spread)).sum(1), counted.sum()
+    elif target.is_floating_point():
+        raise InputError(f"target has dtype {target.dtype}. Pass integer class ids, or a soft row for each.")
     else:
-        if target.is_floating_point():
-            raise InputError(
-                f"target has dtype {target.dtype}. Pass integer class ids, or a soft row for each."
-            )
         counted = target.long() != ignore_index
-        ids = torch.where(counted, target.long(), 0)
-        losses, size = -log_probs.gather(1, ids[:, None])[:, 0] * own[ids], (weights[ids] * counted).sum()
-    if spread is not None:
-        with torch.autocast(logits.device.type, enabled=False):
-            losses = losses - unmasked(log_probs) @ (weights * spread / len(spread))
+        ids = target.long() * counted
+        losses = SmoothedIds.apply(logits, ids, own.index_select(0, ids), spread)
+        size = (counted if weight is None else weights[ids] * counted).sum()
     return torch.where(counted, losses, 0), counted, size.to(losses.dtype)
 
 

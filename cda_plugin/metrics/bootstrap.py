@@ -13,7 +13,7 @@ from .binning import Weights
 from .summaries import SummaryOptions, defined_values, summarise
 
 MAX_RESAMPLES = 100_000
-_WEIGHTS_AT_A_TIME = 1 << 24
+_VALUES_AT_A_TIME = 1 << 24
 
 
 class Interval(NamedTuple):
@@ -70,7 +70,7 @@ def _resample(scores: Scores, options: SummaryOptions, resamples: int, seed: int
         raise InputError(f"resamples is {resamples}. Pass a number from 2 to {MAX_RESAMPLES:,}.")
     generator, rows = np.random.default_rng(seed), scores.rows
     parts = [summarise(scores, options, Weights(rows))]
-    step = max(1, min(_WEIGHTS_AT_A_TIME // rows, 256))
+    step = max(1, min(_VALUES_AT_A_TIME // max(rows, scores.classes * options.n_bins), 256))
     for start in range(0, resamples, step):
         matrix = np.empty((rows, min(step, resamples - start)), dtype=np.float32)
         for column in matrix.T:

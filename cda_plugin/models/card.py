@@ -1,6 +1,7 @@
 """The part of a model card that every export has: what it is, what it assumes, and how to load it."""
 
 import re
+from dataclasses import asdict
 
 from huggingface_hub import ModelCard, ModelCardData
 
@@ -68,8 +69,7 @@ def model_card(
 ) -> ModelCard:
     """`results` is Markdown, and `metadata` goes into the card's header."""
     data = ModelCardData(
-        base_model=credit.base_model,
-        license=credit.license,
+        **asdict(credit),
         library_name=export.library,
         pipeline_tag="image-classification",
         tags=["calibration", "cda-plugin", *(["multi-label"] if calibration.multi_label else [])],
@@ -88,7 +88,7 @@ def model_card(
         f"This is {base}, calibrated by cda_plugin with the method {markdown_text(calibration.method)}. "
         + describe_placement(export),
         f"Its probabilities are meant for **{describe_prior(calibration)}** (see `calibration.json`).",
-        f"Licence of the base model: {markdown_text(credit.license or 'not stated')}.",
+        f"Licence of the base model: {markdown_text(credit.license_name or credit.license or 'not stated')}.",
         f"## Usage\n\n```python\n{usage}\n```",
         results,
     ]

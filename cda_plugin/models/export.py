@@ -86,7 +86,8 @@ def _write_weights(
         export, expected = Export(folder, "folded", adapter.library), calibration(raw)
     except NotFoldable as reason:
         export, expected = Export(folder, "beside", adapter.library, str(reason)), raw
-    adapter.save(folder, label_names, calibration.multi_label)
+    with explained(f"Cannot save this {name}", "Check that the disk has room."):
+        adapter.save(folder, label_names, calibration.multi_label)
     for weights in folder.glob("*.safetensors"):  # safetensors makes them readable by their owner alone
         shutil.copymode(folder / "config.json", weights)
     advice = "Was it changed after it was built? Save the calibration alone with calibration.save(path)."

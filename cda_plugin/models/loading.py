@@ -22,6 +22,8 @@ class Credit:
 
     base_model: str | None = None
     license: str | None = None
+    license_name: str | None = None
+    license_link: str | None = None
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -101,9 +103,9 @@ def load_model(
         return adapter_class(library).load(folder, classes, pretrained, **args)
 
 
-def credit_for(source: str | None) -> Credit:
+def credit_for(adapter: Adapter | None) -> Credit:
     """The Hub id and licence behind a model, from its own card. A local path is never part of it."""
-    if not source:
+    if adapter is None or not (source := adapter.origin()):
         return Credit()
     from huggingface_hub import ModelCard
 
@@ -114,8 +116,11 @@ def credit_for(source: str | None) -> Credit:
     if not cached and not folder.exists() and looks_like_hub_id(source):
         hub_id = source
     try:
-        data = ModelCard.load(folder / "README.md" if folder.exists() else source).data
-    except Exception:  # no card, no network or broken YAML: the export goes on, and claims no licence
-        return Credit(hub_id)
-    base = data.base_model if isinstance(data.base_model, str) else None
-    return Credit(hub_id or base, data.license if isinstance(data.license, str) else None)
+        card = ModelCard.load(folder / "README.md" if folder.exists() else source).data.to_dict()
+    except Exception:  # no card, no network or broken YAML: the export goes on with what the config says
+        card = {"license": getattr(adapter.model, "pretrained_cfg", {}).get("license")}
+    stated = {key: value for key, value in card.items() if isinstance(value, str)}
+    base = stated["base_model"] if looks_like_hub_id(stated.get("base_model", ".")) else None
+    return Credit(
+        hub_id or base, stated.get("license"), stated.get("license_name"), stated.get("license_link")
+    )

@@ -13,7 +13,7 @@ class ClassifierOutput(dict[str, Tensor]):
     """A dict whose keys are also attributes. The Trainer would read a bare tensor's row 0 as the loss."""
 
     def __getattr__(self, name: str) -> Tensor | None:
-        if name not in ("logits", "loss"):
+        if name not in self and name != "loss":
             raise AttributeError(name)
         return self.get(name)
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ..calibration import Calibration, fit_calibration
 from ..calibration.priors import Prior
 from ..counts import checked_counts
+from ..data.labels import LabelCodec
 from ..errors import CalibrationWarning, InputError
 from ..files import staged_folder
 from ..losses import label_smoothing_loss, multi_label_bce_loss
@@ -66,11 +67,16 @@ class CDATemperatureWrapper(nn.Module):
                 )
         self.model: nn.Module = model
         self.register_module("calibration", calibration or next(iter(self._inherited), None))
-        self.class_counts = None if class_counts is None else checked_counts(class_counts)
+        self.set_class_counts(class_counts)
         self.image_processor = image_processor
         self.label_names: list[str] | None = None
         self.training = model.training
         self.register_state_dict_post_hook(_make_contiguous)
+
+    def set_class_counts(self, class_counts: ArrayLike) -> None:
+        """Counts in the model's class order, or from `count_classes`, whose names are matched in `fit`."""
+        self.class_counts = None if class_counts is None else checked_counts(class_counts)
+        self._count_names = getattr(class_counts, "class_names", None)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -116,21 +122,19 @@ class CDATemperatureWrapper(nn.Module):
             output = with_logits(output, logits)
         if labels is None:
             return output
-        if self._is_multi_label(labels) or logits.shape[1] == 1:
+        if self._is_multi_label(logits, labels):
             loss = multi_label_bce_loss(logits, labels, num_items_in_batch=num_items_in_batch)
         else:
             loss = label_smoothing_loss(logits, labels, None, num_items_in_batch=num_items_in_batch)
         fields = output if isinstance(output, Mapping) else {"logits": logits}
-        return (type(output) if hasattr(output, "to_tuple") else ClassifierOutput)(**{"loss": loss, **fields})
+        return (type(output) if hasattr(output, "loss") else ClassifierOutput)(**{"loss": loss, **fields})
 
-    def _is_multi_label(self, labels: Tensor) -> bool:
-        """While training, float rows may be soft targets, so they need `config.problem_type` to say so."""
+    def _is_multi_label(self, logits: Tensor, labels: Tensor) -> bool:
+        """As transformers decides: by `config.problem_type`, or else by whether the labels are rows."""
         config = vars(self).get("config") or getattr(unwrapped(self.model), "config", None)
-        if getattr(config, "problem_type", None) == MULTI_LABEL or (
-            self.calibration and self.calibration.multi_label
-        ):
-            return True
-        return labels.ndim == 2 and not labels.is_floating_point()
+        problem_type = getattr(config, "problem_type", None)
+        by_type = labels.shape == logits.shape if problem_type is None else problem_type == MULTI_LABEL
+        return by_type or logits.shape[1] == 1
 
     def fit(
         self,
@@ -158,11 +162,13 @@ class CDATemperatureWrapper(nn.Module):
             self.model, adapter, data, batch_size, image_column, label_column
         )
         if multi_label is None:
-            multi_label = labels.shape == logits.shape or self._is_multi_label(labels.flatten())
+            multi_label = self._is_multi_label(logits, labels)
         self.label_names = names or self.label_names
         for first in self._inherited:
             logits, options = first(logits), options | {"center": False}
         counts = self.class_counts
+        if counts is not None and names and self._count_names and len(names) > 1:
+            counts = counts[LabelCodec(len(names), names, self._count_names).model_ids.argsort()]
         return self.attach(
             fit_calibration(logits, labels, counts, method, target_prior, multi_label, **options)
         )
@@ -204,8 +210,7 @@ class CDATemperatureWrapper(nn.Module):
         return write_export(folder, self.model, self._fitted(), self.image_processor, self.label_names)
 
     def credit(self) -> Credit:
-        adapter = adapter_for(self.model)
-        return credit_for(adapter.origin() if adapter else None)
+        return credit_for(adapter_for(self.model))
 
     def save_pretrained(self, save_directory: str | Path, *, repo_id: str | None = None) -> Export:
         """Write a model, with its card, that timm or transformers loads without this package.

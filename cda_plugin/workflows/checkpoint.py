@@ -27,7 +27,7 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
         return [packed(item) for item in value] if isinstance(value, list | tuple) else value
 
     layout = json.dumps(packed(state))
-    with staged_file(path) as scratch:
+    with explained(f"Cannot write {path}", "Check that the disk has room."), staged_file(path) as scratch:
         save_file(tensors, scratch, {"layout": layout})
 
 

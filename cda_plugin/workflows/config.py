@@ -1,5 +1,6 @@
 """The typed settings of each workflow."""
 
+import reprlib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -47,7 +48,9 @@ class Settings(BaseModel):
             wanted = " or ".join(
                 e["msg"].removeprefix("Input should be ") for e in error.errors() if e["loc"][0] == key
             )
-            raise InputError(f"The setting {key!r} is {first['input']!r}. It should be {wanted}.") from None
+            raise InputError(
+                f"The setting {key!r} is {reprlib.repr(first['input'])}. It should be {wanted}."
+            ) from None
         if hasattr(self, "method"):
             check_choice("method", self.method, METHODS)
 

@@ -5,16 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import Accelerator
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..data.augment import LargeImages, SmallImages, StoredFeatures
 from ..data.examples import Examples
 from ..errors import InputError, explained
-from ..files import staged_file
 from ..models.adapter import Adapter, Inputs, logits_for
 from ..models.folding import find_heads, full_precision
 from ..models.inference import default_workers, predict_images
+from .checkpoint import load_checkpoint, save_checkpoint
 from .config import TrainConfig
 
 FEATURES_FILE = "features.safetensors"
@@ -92,7 +91,7 @@ def _features(
     stored = file.exists()
     accelerator.wait_for_everyone()
     if stored:
-        return load_file(file)["features"]
+        return load_checkpoint(file)["features"]
 
     def head_input(inputs: Inputs) -> Tensor:
         seen: list[Any] = []
@@ -106,6 +105,5 @@ def _features(
     shard = (accelerator.process_index, accelerator.num_processes)
     features, _ = predict_images(adapter, train, config.eval_batch_size, config.workers, shard, head_input)
     if accelerator.is_main_process:
-        with staged_file(file) as scratch:
-            save_file({"features": features}, scratch)
+        save_checkpoint(file, {"features": features})
     return features

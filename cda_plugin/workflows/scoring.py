@@ -11,7 +11,7 @@ from .. import metrics
 from .._version import __version__
 from ..report.results import View
 from ..scores import checked_scores
-from .config import DataSettings
+from .config import DataSettings, TrainConfig
 from .subject import Source
 
 _SINGLE_CURVES = 5
@@ -70,6 +70,9 @@ def facts_of(source: Source, rows: Mapping[str, int], config: DataSettings) -> d
     notes.append(
         f"Class counts come from {counts_from}." if counts_from else "No training class counts were given."
     )
+    trained = isinstance(config, TrainConfig)
+    if source.codec.dataset_names and not source.codec.model_names and source.subject and not trained:
+        notes.append("The model has no class names, so its outputs were taken in the data set's order.")
     return {
         "model": source.model,
         "dataset": source.dataset,

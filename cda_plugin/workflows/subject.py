@@ -115,9 +115,21 @@ def open_images(config: EvaluateConfig) -> tuple[Source, Splits]:
         counts = count_classes(
             splits.train.labels(codec), codec.classes if checked[-1].ndim == 2 else max(2, codec.classes)
         )
+        by_name = isinstance(splits.train.first_labels()[0], str)
+        if not (codec.dataset_names or source.multi_label or splits.train.streamed or by_name):
+            _check_last_class_occurs(checked, codec.classes)
         source.class_counts = counts[-codec.classes :].double()
         source.origins["class_counts"] = f"the split '{splits.train.name}'"
     return _with_given_counts(source, config), splits
+
+
+def _check_last_class_occurs(labels: list[Tensor], classes: int) -> None:
+    """Without names, ids that stop short are the only sign of a model for other classes."""
+    if (found := int(torch.cat(labels).max()) + 1) < classes:
+        raise InputError(
+            f"The data set has {found} classes but the model has {classes}. Use the model that was trained "
+            "on it, or pass --class-counts if the last classes have no images."
+        )
 
 
 def open_predictions(config: EvaluateConfig) -> tuple[Source, Predictions]:

@@ -53,7 +53,7 @@ def train(config: TrainConfig) -> Report | None:
     for tracker in accelerator.trackers:
         tracker.finish()
 
-    credit = Credit() if config.mode == "scratch" else credit_for(adapter.origin())
+    credit = Credit() if config.mode == "scratch" else credit_for(adapter)
     if config.cifar_stem:
         from ..models.cifar_stem import with_stock_stem
 

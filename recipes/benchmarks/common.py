@@ -1,7 +1,12 @@
 """What the benchmarks share."""
 
-from collections.abc import Iterable
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -30,3 +35,35 @@ def realistic_logits(rows: int, classes: int, seed: int = 0) -> tuple[Tensor, Te
         labels,
         counts,
     )
+
+
+def seconds(work: Callable[[], object], budget: float = 1.5) -> float:
+    """The median of the runs that fit in `budget` seconds, and of at least three. Warm up first."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < budget:
+        start = time.perf_counter()
+        work()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def with_peak_memory(work: Callable[[], Any]) -> tuple[Any, int]:
+    """The result, and the most that resident memory rose meanwhile, in bytes, sampled each millisecond."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not done.wait(0.001):
+            samples.append(process.memory_info().rss)
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        return work(), max(samples) - samples[0]
+    finally:
+        done.set()
+
+
+def written(duration: float) -> str:
+    return f"{duration:.3g} s" if duration >= 1 else f"{1000 * duration:.3g} ms"
