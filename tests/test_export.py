@@ -69,7 +69,6 @@ HEADS = {
     "with teacher": of_transformers(
         hf.DeiTForImageClassificationWithTeacher, image_size=16, patch_size=8, **SMALL
     ),
-    "no bias": image_gpt,
     "timm wrapper": timm_wrapper,
 }
 
@@ -123,6 +122,18 @@ def test_a_head_that_cannot_fold_keeps_its_weights_and_says_so(tmp_path):
     assert "not folded" in (tmp_path / "README.md").read_text()
     assert_close(stock(tmp_path).state_dict(), model.state_dict(), atol=0, rtol=0)
     assert_close(cda.CDATemperatureWrapper.from_pretrained(tmp_path)(inputs), wrapper(inputs))
+
+
+@pytest.mark.parametrize(("bias", "placement"), [(None, "folded"), ([0, 1, 0, -1, 2], "beside")])
+def test_a_head_without_a_bias_folds_only_a_scale(bias, placement, tmp_path):
+    model, processor = image_gpt()
+    scaled = cda.Calibration([1, 2, 3, 2, 1], bias)
+    wrapper = cda.CDATemperatureWrapper(randomised(model), calibration=scaled, image_processor=processor)
+    assert wrapper.save_pretrained(tmp_path).placement == placement
+    inputs = adapter_for(model, processor).preprocess([IMAGE])
+    assert_close(probabilities(stock(tmp_path), inputs), probabilities(model if bias else wrapper, inputs))
+    loaded = cda.CDATemperatureWrapper.from_pretrained(tmp_path)
+    assert_close(probabilities(loaded, inputs), probabilities(wrapper, inputs))
 
 
 def test_a_plain_module_saves_its_calibration_alone(tmp_path):

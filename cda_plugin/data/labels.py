@@ -109,7 +109,7 @@ class LabelCodec:
             given = as_tensor([[0] * self.classes if label is None else label for label in labels], "labels")
             if given.shape[1] != self.classes:
                 raise InputError(
-                    f"The data set has {given.shape[1]} labels a row but the model has {self.classes} classes. "
+                    f"The data set has {given.shape[1]} labels a row but the model has {self.classes}. "
                     "Use the model that was trained on these labels."
                 )
             check_multi_hot(given.masked_fill((given == IGNORE_INDEX).all(1, keepdim=True), 0))

@@ -9,7 +9,7 @@ from ..calibration import Calibration
 from ..calibration.priors import Prior
 from ..errors import InputError
 from ..models.adapter import MULTI_LABEL, Adapter
-from ..models.folding import NotFoldable, find_heads, fold_, full_precision
+from ..models.folding import NotFoldable, fold_, probe
 from ..models.held_out import check_fit
 from ..models.loading import adapter_for, unwrapped
 from ..models.wrapper import CDATemperatureWrapper
@@ -47,8 +47,7 @@ class CalibrationCallback(TrainerCallback):
             wrapper.set_class_counts(self.class_counts)
         check_fit(wrapper.class_counts, self.options["method"], self.options["target_prior"], {})
         if wrapper is not model:
-            with full_precision(model):
-                heads = find_heads(model, _adapter(model, kwargs).sample_inputs())
+            heads = probe(model, _adapter(model, kwargs).sample_inputs()).heads
             # A PEFT model saves only what it trains, so a fold into a frozen head would be lost.
             if hasattr(model, "peft_config") and not all(head.weight.requires_grad for head in heads):
                 raise InputError(f"The head is not saved with this adapter. {_WRAP_INSTEAD}")
@@ -64,7 +63,7 @@ class CalibrationCallback(TrainerCallback):
             calibration = wrapper.fit(self.data, **self.options).calibration
             assert calibration is not None
             try:
-                fold_(model.float(), calibration, adapter.sample_inputs())
+                fold_(probe(model.float(), adapter.sample_inputs()), calibration)
             except NotFoldable as reason:
                 self.calibration = calibration
                 raise InputError(

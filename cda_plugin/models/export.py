@@ -13,7 +13,7 @@ from torch import nn
 from ..calibration.map import FILE_NAME, Calibration, read_stored
 from ..errors import InputError, explained
 from .adapter import Adapter, logits_for
-from .folding import NotFoldable, agree, fold_, full_precision, unfold_
+from .folding import NotFoldable, agree, fold_, full_precision, probe, unfold_
 from .loading import adapter_for, load_model, unwrapped
 
 Placement = Literal["folded", "beside", "alone"]
@@ -54,9 +54,7 @@ def write_export(
     export = Export(folder, "alone", None, "it is a plain module, which no library can rebuild")
     if adapter is not None:
         adapter = type(adapter)(standalone_copy(model), adapter.image_processor)
-        export, calibration = _write_weights(
-            folder, adapter, calibration, label_names or adapter.label_names()
-        )
+        export = _write_weights(folder, adapter, calibration, label_names or adapter.label_names())
     stored = calibration.to_dict() | {"placement": export.placement}
     (folder / FILE_NAME).write_text(json.dumps(stored), encoding="utf-8")
     return export
@@ -75,17 +73,15 @@ def standalone_copy(model: nn.Module) -> nn.Module:
 
 def _write_weights(
     folder: Path, adapter: Adapter, calibration: Calibration, label_names: list[str] | None
-) -> tuple[Export, Calibration]:
+) -> Export:
     name = type(adapter.model).__name__
     with explained(f"Cannot export this {name}", "Save the calibration alone with calibration.save(path)."):
-        inputs = adapter.sample_inputs()
-        with full_precision(adapter.model):
-            raw = logits_for(adapter.model, inputs)
+        probed = probe(adapter.model, adapter.sample_inputs())
     try:
-        calibration = fold_(adapter.model, calibration, inputs)
-        export, expected = Export(folder, "folded", adapter.library), calibration(raw)
+        fold_(probed, calibration)
+        export, expected = Export(folder, "folded", adapter.library), calibration(probed.logits)
     except NotFoldable as reason:
-        export, expected = Export(folder, "beside", adapter.library, str(reason)), raw
+        export, expected = Export(folder, "beside", adapter.library, str(reason)), probed.logits
     with explained(f"Cannot save this {name}", "Check that the disk has room."):
         adapter.save(folder, label_names, calibration.multi_label)
     for weights in folder.glob("*.safetensors"):  # safetensors makes them readable by their owner alone
@@ -95,9 +91,9 @@ def _write_weights(
         with torch.random.fork_rng(devices=[]):
             reloaded = type(adapter).load(folder).model
         with full_precision(reloaded):
-            if not agree(logits_for(reloaded, inputs), expected, calibration.multi_label):
+            if not agree(logits_for(reloaded, probed.inputs), expected, calibration.multi_label):
                 raise RuntimeError("the reloaded model gives other outputs")
-    return export, calibration
+    return export
 
 
 def read_export(folder: Path, model: nn.Module | None = None) -> tuple[nn.Module, Calibration]:
@@ -115,5 +111,5 @@ def read_export(folder: Path, model: nn.Module | None = None) -> tuple[nn.Module
     adapter = load_model(folder)
     if stored["placement"] == "folded":
         with explained(f"The weights in {folder} do not fit its {FILE_NAME}", "Export the model again."):
-            unfold_(adapter.model, calibration, adapter.sample_inputs())
+            unfold_(probe(adapter.model, adapter.sample_inputs()), calibration)
     return adapter.model.eval(), calibration

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -51,33 +52,34 @@ def full_precision(model: nn.Module) -> Iterator[None]:
             attributes["forward"] = prepared
 
 
-def _run_order(model: nn.Module, inputs: Inputs, kinds: Any) -> tuple[Tensor, list[Any]]:
-    order: list[nn.Module] = []
-    with ExitStack() as hooks:
+@dataclass(frozen=True)
+class Probe:
+    """A model's logits on some inputs, and the layers that feed them class by class."""
+
+    model: nn.Module
+    inputs: Inputs
+    logits: Tensor
+    heads: dict[Head, float]
+    """Each head's share of the logits, such as 1/2 in an averaged pair."""
+
+
+def probe(model: nn.Module, inputs: Inputs) -> Probe:
+    """A layer is a head if adding a vector to its output adds a multiple of that vector to the logits."""
+    ran: dict[Any, None] = {}
+    with full_precision(model), ExitStack() as hooks:
         for module in model.modules():
-            if isinstance(module, kinds):
-                hooks.enter_context(module.register_forward_hook(lambda layer, *_: order.append(layer)))
-        return logits_for(model, inputs), list(dict.fromkeys(order))
-
-
-def find_heads(model: nn.Module, inputs: Inputs) -> dict[Head, float]:
-    """The layers that feed the logits class by class, each with its share (1/2 in an averaged pair).
-
-    A layer is a head if adding a vector to its output adds a multiple of that vector to the logits.
-    """
-    logits, layers = _run_order(model, inputs, Head)
-    classes = logits.shape[1]
-    nudge = (1 + torch.rand(classes, generator=torch.Generator().manual_seed(0))).to(logits) * (
-        1 + logits.abs().max()
-    )
-    heads = {}
-    for layer in [layer for layer in layers if len(layer.weight) == classes][-_CANDIDATES:]:
-        shape = (-1,) + (1,) * (layer.weight.ndim - 2)
-        with layer.register_forward_hook(lambda _, __, output, shape=shape: output + nudge.view(shape)):
-            shares = (logits_for(model, inputs) - logits) / nudge
-        if shares.mean() > 0.01 and shares.max() - shares.min() < 1e-3:
-            heads[layer] = round(float(shares.mean()) * 840) / 840  # exact for averages of up to 8 heads
-    return heads
+            if isinstance(module, Head):
+                hooks.enter_context(module.register_forward_hook(lambda layer, *_: ran.setdefault(layer)))
+        logits = logits_for(model, inputs)
+        classes, heads = logits.shape[1], {}
+        nudge = torch.linspace(1, 2, classes).to(logits) * (1 + logits.abs().max())
+        for layer in [layer for layer in ran if len(layer.weight) == classes][-_CANDIDATES:]:
+            shaped = nudge.view(-1, *[1] * (layer.weight.ndim - 2))
+            with layer.register_forward_hook(lambda _, __, output, shaped=shaped: output + shaped):
+                shares = (logits_for(model, inputs) - logits) / nudge
+            if shares.mean() > 0.01 and shares.max() - shares.min() < 1e-3:
+                heads[layer] = round(float(shares.mean()) * 840) / 840  # exact for means of up to 8 heads
+    return Probe(model, inputs, logits, heads)
 
 
 def agree(actual: Tensor, expected: Tensor, multi_label: bool) -> bool:
@@ -92,31 +94,23 @@ def agree(actual: Tensor, expected: Tensor, multi_label: bool) -> bool:
 
 
 @torch.no_grad()
-def fold_(model: nn.Module, calibration: Calibration, inputs: Inputs) -> Calibration:
-    """Make a float32 model return calibrated logits itself, or leave it as it was and raise NotFoldable.
-
-    Returns the calibration as folded, whose bias may differ by a constant that softmax ignores.
-    """
-    with full_precision(model):
-        heads = find_heads(model, inputs)
-        if not heads:
-            raise NotFoldable("no linear or convolutional layer feeds its logits class by class")
-        logits, norms = _run_order(model, inputs, nn.LayerNorm | nn.BatchNorm1d)
-        changes = {head.weight: _mapped(head.weight, calibration) for head in heads}
-        biased = {head: share for head, share in heads.items() if head.bias is not None}
-        for head in biased:
-            assert head.bias is not None
-            changes[head.bias] = _mapped(head.bias, calibration) + calibration.bias.to(logits) / sum(
-                biased.values()
-            )
-        if not biased and calibration.bias.any():
-            calibration = _bias_through_norm(changes, heads, norms, calibration)
-        originals = {weight: weight.clone() for weight in changes}
-        _assign(changes)
-        if not agree(logits_for(model, inputs), calibration(logits), calibration.multi_label):
-            _assign(originals)
-            raise NotFoldable("its logits are not a linear function of its last layers")
-    return calibration
+def fold_(probed: Probe, calibration: Calibration) -> None:
+    """Make a float32 model return calibrated logits itself, or leave it as it was and raise NotFoldable."""
+    if not probed.heads:
+        raise NotFoldable("no linear or convolutional layer feeds its logits class by class")
+    biases = {head.bias: share for head, share in probed.heads.items() if head.bias is not None}
+    if not biases and calibration.bias.any():
+        raise NotFoldable("its head has no bias, and its loader would drop one that was added")
+    changes = {head.weight: _mapped(head.weight, calibration) for head in probed.heads}
+    for bias in biases:
+        changes[bias] = _mapped(bias, calibration) + calibration.bias.to(bias) / sum(biases.values())
+    originals = {weight: weight.clone() for weight in changes}
+    _assign(changes)
+    with full_precision(probed.model):
+        folded = logits_for(probed.model, probed.inputs)
+    if not agree(folded, calibration(probed.logits), calibration.multi_label):
+        _assign(originals)
+        raise NotFoldable("its logits are not a linear function of its last layers")
 
 
 def _mapped(weight: Tensor, calibration: Calibration) -> Tensor:
@@ -126,33 +120,15 @@ def _mapped(weight: Tensor, calibration: Calibration) -> Tensor:
     return (rows / calibration.temperature.cpu()[:, None]).reshape(weight.shape).to(weight)
 
 
-def _bias_through_norm(
-    changes: dict[Tensor, Tensor], heads: dict[Head, float], norms: list[Any], calibration: Calibration
-) -> Calibration:
-    """Put the bias in the norm before a head that has none, since loaders drop a bias added to the head."""
-    head, share = next(iter(heads.items()))
-    if not norms or norms[-1].bias is None or len(norms[-1].bias) != head.weight.shape[1]:
-        raise NotFoldable("its head has no bias, and no norm before it can carry one")
-    if not calibration.multi_label:  # centred rows reach only the biases whose temperature-weighted sum is 0
-        temperature = calibration.temperature
-        calibration = calibration.replace(
-            bias=calibration.bias - temperature @ calibration.bias / temperature.sum()
-        )
-    weight = share * changes[head.weight].flatten(1).cpu().double()
-    shift = torch.linalg.pinv(weight, rtol=1e-5) @ calibration.bias.cpu().double()
-    changes[norms[-1].bias] = norms[-1].bias + shift.to(norms[-1].bias)
-    return calibration
-
-
 def _assign(values: dict[Tensor, Tensor]) -> None:
     for weight, value in values.items():
         weight.copy_(value)
 
 
-def unfold_(model: nn.Module, calibration: Calibration, inputs: Inputs) -> None:
+def unfold_(probed: Probe, calibration: Calibration) -> None:
     """Undo `fold_`. The model then returns its raw logits, less their row mean if that was removed."""
     temperature, bias = calibration.temperature, calibration.bias
     inverse = Calibration(
         1 / temperature, -bias * temperature, center=False, multi_label=calibration.multi_label
     )
-    fold_(model, inverse, inputs)
+    fold_(probed, inverse)

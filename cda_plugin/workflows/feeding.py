@@ -11,7 +11,7 @@ from ..data.augment import LargeImages, SmallImages, StoredFeatures
 from ..data.examples import Examples
 from ..errors import InputError, explained
 from ..models.adapter import Adapter, Inputs, logits_for
-from ..models.folding import find_heads, full_precision
+from ..models.folding import probe
 from ..models.inference import default_workers, predict_images
 from .checkpoint import load_checkpoint, save_checkpoint
 from .config import TrainConfig
@@ -29,8 +29,7 @@ class Feed:
 
 
 def single_head(adapter: Adapter) -> nn.Linear:
-    with full_precision(adapter.model):
-        heads = list(find_heads(adapter.model, adapter.sample_inputs()))
+    heads = list(probe(adapter.model, adapter.sample_inputs()).heads)
     if len(heads) != 1 or not isinstance(heads[0], nn.Linear):
         raise InputError("mode: head needs a model that ends in one linear layer. Use mode: finetune.")
     return heads[0]

@@ -1,11 +1,13 @@
 """The metrics as NumPy loops over classes and bins, from their definitions. The tests check against them."""
 
+from itertools import pairwise
+
 import numpy as np
 
 
 def binned(forecast: np.ndarray, outcome: np.ndarray, n_bins: int) -> float:
     edges, total = [-np.inf, *np.arange(1, n_bins) / n_bins, np.inf], 0.0
-    for low, high in zip(edges, edges[1:], strict=False):
+    for low, high in pairwise(edges):
         inside = (forecast > low) & (forecast <= high)
         if inside.any():
             total += inside.mean() * abs(outcome[inside].mean() - forecast[inside].mean())
