@@ -1,12 +1,49 @@
 """Array operations that stay on the tensor's device, and use NumPy's faster SIMD code on the CPU."""
 
+import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import torch
 from torch import Tensor
+
+LOG2_E = 1 / math.log(2)
+"""exp(x) is exp2(x * LOG2_E), which torch computes several times faster than exp or softmax."""
+_THREADS_PAY_ABOVE = 1 << 21
 
 
 def chunk_size(device: torch.device) -> int:
     """Elements to work on at a time: what fits a CPU's cache, or keeps an accelerator busy."""
-    return 1 << 17 if device.type == "cpu" else 1 << 24
+    return 1 << 19 if device.type == "cpu" else 1 << 24
+
+
+def joined(parts: Iterable[Tensor], length: int, dim: int = 0) -> Tensor:
+    """`torch.cat` that lets each part go at once.
+
+    Small results kept between large temporaries stop malloc from reusing those, and memory then grows
+    with every chunk.
+    """
+    result, start = None, 0
+    for part in parts:
+        if part.shape[dim] == length:
+            return part
+        if result is None:
+            result = part.new_empty(*part.shape[:dim], length, *part.shape[dim + 1 :])
+        result.narrow(dim, start, part.shape[dim]).copy_(part)
+        start += part.shape[dim]
+    assert result is not None
+    return result
+
+
+def column_sums(matrix: Tensor) -> Tensor:
+    """`matrix.sum(0)`, with each core summing the rows that it has just written and still has in its cache."""
+    bands = torch.get_num_threads()
+    if not matrix.is_cpu or matrix.numel() < 1 << 16:
+        return matrix.sum(0)
+    even = len(matrix) - len(matrix) % bands
+    sums = matrix[:even].unflatten(0, (bands, even // bands)).sum(1).sum(0)
+    return sums if even == len(matrix) else sums + matrix[even:].sum(0)
 
 
 def row_argmax(matrix: Tensor) -> Tensor:
@@ -16,16 +53,20 @@ def row_argmax(matrix: Tensor) -> Tensor:
 
 def flat_positions_above(matrix: Tensor, threshold: float) -> Tensor:
     if matrix.is_cpu:
-        return torch.from_numpy((matrix.numpy() > threshold).ravel().nonzero()[0])
+        return torch.from_numpy(np.flatnonzero(matrix.numpy() > threshold))
     return (matrix > threshold).flatten().nonzero()[:, 0]
 
 
 def sort_(values: Tensor) -> Tensor:
     """Sort along the last axis. The argument may be overwritten."""
-    if values.is_cpu:
+    if not values.is_cpu:
+        return values.sort().values
+    if values.ndim == 1 or values.numel() < _THREADS_PAY_ABOVE:
         values.numpy().sort()
-        return values
-    return values.sort().values
+    else:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(np.ndarray.sort, np.array_split(values.numpy(), 4 * torch.get_num_threads())))
+    return values
 
 
 def argsort(values: Tensor) -> Tensor:
@@ -33,9 +74,10 @@ def argsort(values: Tensor) -> Tensor:
 
 
 def transposed(matrix: Tensor) -> Tensor:
-    """A contiguous transposed copy. Bands of rows keep the strided reads inside the cache."""
+    """A contiguous transposed copy."""
     result = matrix.new_empty(matrix.shape[::-1])
-    step = max(1, chunk_size(matrix.device) // matrix.shape[1])
-    for start in range(0, len(matrix), step):
-        result[:, start : start + step] = matrix[start : start + step].T
+    for start in range(0, matrix.shape[1], 32):
+        # Narrow bands stay in the cache, and as 4-D tensors they avoid torch's slow 2-D transpose.
+        band = matrix[:, start : start + 32].contiguous()
+        result[None, start : start + 32, :, None] = band.T[None, :, :, None]
     return result

@@ -1,8 +1,8 @@
 """A user's scores and labels: checked once, then read in cache-sized chunks and never copied whole."""
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .errors import InputError
-from .kernels import chunk_size, row_argmax
+from .kernels import argsort, chunk_size, flat_positions_above, joined, row_argmax
 
 ArrayLike: TypeAlias = Any
 """A tensor, a NumPy array (memory-mapped or not) or nested lists."""
@@ -92,23 +92,30 @@ class Scores:
     def device(self) -> torch.device:
         return self.values.device
 
+    def row_slices(self) -> list[slice]:
+        step = max(1, chunk_size(self.device) // self.classes)
+        return [slice(start, start + step) for start in range(0, self.rows, step)]
+
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
         """Blocks of rows in at least float32. They may be views: do not write to them."""
-        step = max(1, chunk_size(self.device) // self.classes)
-        for start in range(0, self.rows, step):
-            rows = slice(start, start + step)
+        for rows in self.row_slices():
             yield rows, self.values[rows if self.kept is None else self.kept[rows]].to(self.dtype)
 
-    def column_blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """Blocks of columns, each at least a cache line wide."""
-        step = max(16, 8 * chunk_size(self.device) // self.rows)
+    def per_row(self, compute: Callable[[slice, Tensor], Sequence[Tensor]]) -> Tensor:
+        """The vectors that `compute` makes of each chunk, joined: (vectors, rows)."""
+        return joined((torch.stack(tuple(compute(*chunk))) for chunk in self.chunks()), self.rows, dim=1)
+
+    def column_blocks(self, chunks: int = 2) -> Iterator[tuple[slice, Tensor]]:
+        """Blocks of columns, each the size of some `chunks` and at least a cache line wide."""
+        step = max(16, chunks * chunk_size(self.device) // self.rows)
         for start in range(0, self.classes, step):
             columns = slice(start, min(start + step, self.classes))
             block = self.values[:, columns]
             yield columns, (block if self.kept is None else block[self.kept]).to(self.dtype)
 
     def subset(self, rows: Tensor) -> "Scores":
-        return replace(self, labels=self.labels[rows], kept=rows if self.kept is None else self.kept[rows])
+        kept = rows if self.kept is None else self.kept[rows]
+        return Scores(self.values[kept], self.labels[rows], self.are_logits)
 
     def at(self, columns: Tensor) -> Tensor:
         """Each row's score in the given column."""
@@ -117,10 +124,37 @@ class Scores:
         return self.values[self.kept, columns].to(self.dtype)
 
     @cached_property
+    def top(self) -> Tensor:
+        """Each row's largest score, or NaN if it holds one."""
+        top = self.values.amax(1).to(self.dtype)
+        return top if self.kept is None else top[self.kept]
+
+    @cached_property
+    def positives(self) -> tuple[Tensor, Tensor]:
+        """The row and the class of each positive label, sorted by class."""
+        if self.multi_label:
+            parts = [
+                flat_positions_above(self.labels[rows].to(torch.uint8), 0) + rows.start * self.classes
+                for rows in self.row_slices()
+            ]
+            positions = torch.cat(parts)
+            rows, classes = positions // self.classes, positions % self.classes
+        else:
+            rows, classes = torch.arange(self.rows, device=self.device), self.labels
+        order = argsort(classes)
+        return rows[order], classes[order]
+
+    def positives_in(self, columns: slice) -> tuple[Tensor, Tensor]:
+        """`positives` for a block of columns, which are counted from its start."""
+        rows, classes = self.positives
+        first, last = torch.searchsorted(classes, classes.new_tensor([columns.start, columns.stop])).tolist()
+        return rows[first:last], classes[first:last] - columns.start
+
+    @cached_property
     def predicted(self) -> Tensor:
         if self.kept is None and self.values.dtype == self.dtype and self.values.is_contiguous():
             return row_argmax(self.values)
-        return torch.cat([row_argmax(chunk) for _, chunk in self.chunks()])
+        return self.per_row(lambda _, chunk: [row_argmax(chunk)])[0]
 
     @cached_property
     def has_masks(self) -> bool:
@@ -130,7 +164,7 @@ class Scores:
     @cached_property
     def label_counts(self) -> Tensor:
         if self.multi_label:
-            return torch.stack([self.labels[rows].sum(0) for rows, _ in self.chunks()]).sum(0).long()
+            return torch.bincount(self.positives[1], minlength=self.classes)
         return torch.bincount(self.labels, minlength=self.classes)
 
 
@@ -237,7 +271,7 @@ def check_multi_hot(labels: Tensor) -> None:
 
 
 def check_logits(scores: Scores, argument: str = "logits") -> None:
-    top = scores.at(scores.predicted)
+    top = scores.top
     if not top.sum().isfinite():
         # A sigmoid may rule out every label of a row, but a softmax needs one class left.
         bad = ~(top < torch.inf) if scores.multi_label else ~top.isfinite()

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..kernels import LOG2_E, column_sums
 from ..scores import Scores
 from .map import row_means
 
@@ -31,55 +32,63 @@ class Likelihood:
 
     @cached_property
     def _row_means(self) -> Tensor:
-        means = row_means if self.scores.has_masks else lambda chunk: chunk.mean(1, keepdim=True)
-        return torch.cat([means(chunk) for _, chunk in self.scores.chunks()])
+        means = row_means if self.scores.has_masks else lambda chunk: chunk.mean(1)
+        return self.scores.per_row(lambda _, chunk: [means(chunk).flatten()]).T
 
-    def chunks(self) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
-        """Rows, their centred logits with masked entries set to 0, and the mask."""
-        for rows, chunk in self.scores.chunks():
-            logits = chunk - self._row_means[rows] if self.center else chunk
+    @cached_property
+    def _workspace(self) -> Tensor:
+        """Reused by every chunk of every pass, since fresh memory costs more than the arithmetic."""
+        scores = self.scores
+        rows = min(scores.rows, scores.row_slices()[0].stop)
+        return torch.empty(3, rows, scores.classes, dtype=scores.dtype, device=scores.device)
+
+    def chunks(self) -> Iterator[tuple[slice, Tensor, Tensor | None, Tensor]]:
+        """Rows, their centred logits with masked entries set to 0, the mask, and two spare arrays."""
+        for rows, logits in self.scores.chunks():
+            space = self._workspace[:, : len(logits)]
+            if self.center:
+                logits = torch.sub(logits, self._row_means[rows], out=space[0])
             mask = logits.isinf() if self.scores.has_masks else None
-            yield rows, logits if mask is None else logits.masked_fill(mask, 0), mask
+            yield rows, logits if mask is None else logits.masked_fill(mask, 0), mask, space[1:]
 
     def expand(self, terms: np.ndarray) -> Expansion:
         """Expand around `terms`, which holds a scale and a bias for each class."""
         scores = self.scores
         scale, bias = torch.from_numpy(terms.T.copy()).to(scores.device, scores.dtype)
-        residuals = _sigmoid_residuals if scores.multi_label else _softmax_residuals
+        to_residuals_ = _to_sigmoid_residuals_ if scores.multi_label else _to_softmax_residuals_
         sums = torch.zeros(5, scores.classes, dtype=torch.float64, device=scores.device)
-        losses = []
-        for rows, logits, mask in self.chunks():
-            mapped = torch.addcmul(bias, logits, scale)
+        loss = sums.new_zeros(())
+        for rows, logits, mask, (mapped, variance) in self.chunks():
+            torch.addcmul(bias, logits, scale, out=mapped)
             if mask is not None:
                 mapped.masked_fill_(mask, -1e30)
-            loss, residual, variance = residuals(mapped, scores.labels[rows])
-            losses.append(loss)
-            bias_parts = residual.sum(0), variance.sum(0)
-            scale_parts = (
-                residual.mul_(logits).sum(0),
-                variance.mul_(logits).sum(0),
-                variance.mul_(logits).sum(0),
-            )
-            sums += torch.stack(bias_parts + scale_parts)
+            loss += to_residuals_(mapped, variance, scores.labels[rows]).sum(dtype=torch.float64)
+            parts = [column_sums(mapped), column_sums(variance)]
+            parts += [column_sums(part.mul_(logits)) for part in (mapped, variance, variance)]
+            sums += torch.stack(parts)
         by_class = sums.cpu().numpy().T
         curvature = by_class[:, [[4, 3], [3, 1]]]
         if not scores.multi_label:
             # What one class gains the others lose; for classes that are alike this factor is exact.
             curvature *= scores.classes / (scores.classes - 1)
-        return Expansion(float(torch.cat(losses).sum(dtype=torch.float64)), by_class[:, [2, 0]], curvature)
+        return Expansion(float(loss), by_class[:, [2, 0]], curvature)
 
 
-def _softmax_residuals(mapped: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    probs = mapped.softmax(1)
+def _to_softmax_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:
+    """Turn `mapped` into `p - y`, fill `variance` with `p * (1 - p)`, and return each row's loss."""
     labels = labels[:, None]
-    # From the largest probability, since the label's own may underflow.
-    loss = mapped.amax(1) - probs.amax(1).log_() - mapped.gather(1, labels)[:, 0]
-    variance = torch.addcmul(probs, probs, probs, value=-1, out=mapped)
-    return loss, probs.scatter_(1, labels, probs.gather(1, labels) - 1), variance
+    own = mapped.sub_(mapped.amax(1, keepdim=True)).gather(1, labels)
+    total = mapped.mul_(LOG2_E).exp2_().sum(1, keepdim=True)
+    probs = mapped.mul_(total.reciprocal())
+    torch.addcmul(probs, probs, probs, value=-1, out=variance)
+    probs.scatter_(1, labels, probs.gather(1, labels) - 1)
+    return (total.log_() - own)[:, 0]
 
 
-def _sigmoid_residuals(mapped: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _to_sigmoid_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:
     labels = labels.to(mapped.dtype)
     loss = F.binary_cross_entropy_with_logits(mapped, labels, reduction="none").sum(1)
     probs = mapped.sigmoid_()
-    return loss, probs - labels, torch.addcmul(probs, probs, probs, value=-1)
+    torch.addcmul(probs, probs, probs, value=-1, out=variance)
+    probs.sub_(labels)
+    return loss

@@ -2,11 +2,13 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from ..errors import CalibrationWarning
+from ..kernels import LOG2_E
 from ..scores import Scores
 
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
@@ -21,34 +23,38 @@ class _Objective:
 
     scores: Scores
     bias: Tensor | None
+    """For a softmax only."""
 
     def derivatives(self, inverse: float) -> tuple[float, float]:
-        moments = self._sigmoid_moments if self.scores.multi_label else self._softmax_moments
-        parts = [moments(chunk, self.scores.labels[rows], inverse) for rows, chunk in self.scores.chunks()]
-        first, second = (
-            float(torch.cat(part).mean(dtype=torch.float64)) for part in zip(*parts, strict=True)
-        )
-        return first, second
+        scores = self.scores
+        moments = self._sigmoid_moments if scores.multi_label else self._softmax_moments
+        sums = scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))
+        if not scores.multi_label:  # the mean and the variance of the logit, less the label's
+            total, first, second = sums.double() / sums.new_tensor(
+                [[1], [inverse * LOG2_E], [(inverse * LOG2_E) ** 2]]
+            )
+            mean = first / total
+            sums = torch.stack([mean + self._lead, second / total - mean**2])
+        slope, curvature = sums.mean(1, dtype=torch.float64).tolist()
+        return slope, curvature
 
-    def _scaled(self, logits: Tensor, inverse: float) -> Tensor:
-        if inverse == 0:  # a masked class stays masked at any temperature
-            return torch.zeros_like(logits).masked_fill_(logits.isinf(), -torch.inf)
-        return logits * inverse if self.bias is None else torch.add(self.bias, logits, alpha=inverse)
+    @cached_property
+    def _lead(self) -> Tensor:
+        return self.scores.top - self.scores.at(self.scores.labels)
 
     # nansum drops the 0 * -inf of masked classes, and costs no more than sum.
-    def _softmax_moments(self, logits: Tensor, labels: Tensor, inverse: float) -> tuple[Tensor, Tensor]:
-        gaps = logits - logits.gather(1, labels[:, None])
-        weighted = self._scaled(gaps, inverse).softmax(1).mul_(gaps)
-        mean = weighted.nansum(1)
-        return mean, weighted.mul_(gaps).nansum(1).addcmul_(mean, mean, value=-1)
+    def _softmax_moments(self, logits: Tensor, rows: slice, inverse: float) -> tuple[Tensor, ...]:
+        gaps = (logits - self.scores.top[rows, None]).mul_(inverse * LOG2_E)
+        powers = gaps.exp2() if self.bias is None else torch.add(gaps, self.bias, alpha=LOG2_E).exp2_()
+        return powers.sum(1), powers.mul_(gaps).nansum(1), powers.mul_(gaps).nansum(1)
 
-    def _sigmoid_moments(self, logits: Tensor, labels: Tensor, inverse: float) -> tuple[Tensor, Tensor]:
-        probs = self._scaled(logits, inverse).sigmoid_()
-        slope = (probs - labels.to(probs.dtype)).mul_(logits).nansum(1)
+    def _sigmoid_moments(self, logits: Tensor, rows: slice, inverse: float) -> tuple[Tensor, ...]:
+        probs = (logits * inverse).sigmoid_()
+        slope = (probs - self.scores.labels[rows].to(probs.dtype)).mul_(logits).nansum(1)
         return slope, (1 - probs).mul_(probs).mul_(logits).mul_(logits).nansum(1)
 
 
-def fit_temperature(scores: Scores, bias: Tensor | None = None, warn: bool = True) -> float:
+def fit_temperature(scores: Scores, bias: Tensor | None = None) -> float:
     """The `T` that minimises the NLL of `logits / T + bias`, or a bounded one where there is no minimum."""
     objective = _Objective(scores, None if bias is None else bias.to(scores.device, scores.dtype))
     sample = objective
@@ -61,7 +67,7 @@ def fit_temperature(scores: Scores, bias: Tensor | None = None, warn: bool = Tru
 
     if _all_correct(sample.scores) and _all_correct(scores):
         # Platt's remedy: allow for one error in N + 2. A model that made none is never softened.
-        slope = objective.derivatives(0)[0] / (scores.rows + 2)
+        slope = objective.derivatives(low / 100)[0] / (scores.rows + 2)
         inverse = max(1.0, _newton(objective, start, low, high, slope)) if slope else 1.0
         problem = "every calibration row is classified correctly, so NLL falls for ever as T shrinks"
     else:
@@ -70,7 +76,7 @@ def fit_temperature(scores: Scores, bias: Tensor | None = None, warn: bool = Tru
         inverse = _newton(objective, start, low, high)
         if not low * 1.01 < inverse < high / 1.01:
             problem = "the logits predict these labels no better than chance, so NLL has no finite minimum"
-    if problem and warn:
+    if problem:
         message = (
             f"The temperature is bounded at {1 / inverse:.4g}: {problem}. Check the labels, or add rows."
         )
@@ -102,7 +108,8 @@ def _newton(
 def _spread(scores: Scores) -> float:
     """The size of a typical logit, which makes the search the same for logits of any scale."""
     for _, chunk in scores.chunks():
-        gaps = (chunk if scores.multi_label else chunk - chunk.amax(1, keepdim=True))[:64].abs()
+        chunk = chunk[:: 1 + chunk.numel() // 4096]
+        gaps = (chunk if scores.multi_label else chunk - chunk.amax(1, keepdim=True)).abs()
         gaps = gaps[(gaps > 0) & (gaps < torch.inf)]
         if len(gaps):
             return float(gaps.median())  # not the mean: some users mask classes with a large finite number
@@ -111,7 +118,7 @@ def _spread(scores: Scores) -> float:
 
 def _all_correct(scores: Scores) -> bool:
     if not scores.multi_label:
-        return bool((scores.at(scores.labels) == scores.at(scores.predicted)).all())
+        return bool((scores.at(scores.labels) == scores.top).all())
     return all(
         torch.where(scores.labels[rows].bool(), chunk >= 0, chunk <= 0).all()
         for rows, chunk in scores.chunks()

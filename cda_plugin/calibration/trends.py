@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..counts import log_counts
+from ..kernels import column_sums
 from .likelihood import Likelihood
 
 SCALE, BIAS = 0, 1
@@ -64,17 +65,16 @@ def _logit_traits(likelihood: Likelihood, scale: float) -> tuple[np.ndarray, np.
     """The mean and the log spread of each class's logit, on the rows that do not belong to it."""
     scores = likelihood.scores
     sums = torch.zeros(4, scores.classes, dtype=torch.float64, device=scores.device)
-    for rows, logits, mask in likelihood.chunks():
+    for rows, logits, mask, (weights, squares) in likelihood.chunks():
         labels = scores.labels[rows]
         if scores.multi_label:
-            weights = 1 - labels.to(logits.dtype)
-        else:
-            balance = scores.label_counts[labels, None].to(logits.dtype).reciprocal()
-            weights = balance.expand_as(logits).scatter(1, labels[:, None], 0)
+            weights.copy_(labels).neg_().add_(1)
+        else:  # each class's rows weigh the same in total
+            weights.copy_(1 / scores.label_counts[labels, None]).scatter_(1, labels[:, None], 0)
         if mask is not None:
             weights.masked_fill_(mask, 0)
-        totals = weights.sum(0), weights.square().sum(0)
-        sums += torch.stack([*totals, weights.mul_(logits).sum(0), weights.mul_(logits).sum(0)])
+        parts = [column_sums(weights), column_sums(torch.square(weights, out=squares))]
+        sums += torch.stack(parts + [column_sums(weights.mul_(logits)) for _ in range(2)])
     weight, weight_squared, first, second = sums.cpu().numpy()
     known = weight > 0
     level, spread = np.zeros((2, scores.classes))

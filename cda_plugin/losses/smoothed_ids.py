@@ -9,7 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LOG2_E = 1 / math.log(2)  # exp2 is the faster exponential
+from ..kernels import LOG2_E
+
+
+def _powers(logits: Tensor, top: Tensor) -> Tensor:
+    return torch.add(top[:, None] * -LOG2_E, logits, alpha=LOG2_E).exp2_()
 
 
 class SmoothedIds(torch.autograd.Function):
@@ -17,33 +21,25 @@ class SmoothedIds(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, ids: Tensor, own: Tensor, spread: Tensor) -> Tensor:
-        gaps = torch.add(logits.amax(1, keepdim=True).mul_(-_LOG2_E), logits, alpha=_LOG2_E)
-        own_gaps = gaps.gather(1, ids[:, None])[:, 0].mul_(own)
-        # Only on the CPU can we look for masks without waiting for the device.
-        unmasked = (
-            logits.is_cpu
-            and not torch.compiler.is_compiling()
-            and logits.numel()
-            and logits.amin() > -torch.inf
-        )
-        present = None if unmasked else gaps.clone().gt_(-torch.inf)
+        top = logits.amax(1)
+        total = _powers(logits, top).sum(1)
         # The products are in place because autocast leaves those in full precision.
-        if present is None:
-            mass, weighted_gaps = own + spread.sum(), own_gaps.addmv_(gaps, spread)
-            powers = gaps.exp2_()
-        else:
+        own_part = logits.gather(1, ids[:, None])[:, 0].mul_(own)
+        weighted, mass, present = own_part.clone().addmv_(logits, spread), own + spread.sum(), None
+        # Only on the CPU can we look for masks without waiting for the device.
+        if not logits.is_cpu or torch.compiler.is_compiling() or not math.isfinite(weighted.sum()):
+            present = logits.clone().gt_(-torch.inf)
+            weighted = own_part.addmv_(logits.nan_to_num(torch.nan, neginf=0), spread)
             mass = own.clone().addmv_(present, spread)
-            weighted_gaps = own_gaps.addmv_(gaps.nan_to_num_(torch.nan, neginf=0), spread)
-            powers = gaps.exp2_().mul_(present)
-        total = powers.sum(1)
-        ctx.save_for_backward(logits, ids, own, spread, present, powers, total, mass)
-        return total.log().mul_(mass).sub_(weighted_gaps, alpha=1 / _LOG2_E)
+        ctx.save_for_backward(logits, ids, own, spread, present, top, total, mass)
+        return total.log().add_(top).mul_(mass).sub_(weighted)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        logits, ids, own, spread, present, powers, total, mass = ctx.saved_tensors
+        logits, ids, own, spread, present, top, total, mass = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative needs probabilities that autograd can follow
-            powers, total = logits.softmax(1), 1
-        gradient = powers * (upstream * mass / total)[:, None]
+            gradient = logits.softmax(1) * (upstream * mass)[:, None]
+        else:  # computing the powers again costs less than the memory to keep them
+            gradient = _powers(logits, top).mul_((upstream * mass / total)[:, None])
         gradient.addcmul_(-upstream[:, None], spread if present is None else spread * present)
         return gradient.scatter_add_(1, ids[:, None], (-upstream * own)[:, None]), None, None, None

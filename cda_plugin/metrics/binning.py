@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import InputError
-from ..kernels import argsort, sort_
+from ..kernels import argsort, column_sums, sort_
 
 MAX_BINS = 10_000
 
@@ -43,7 +43,9 @@ class Weights:
         """Sum over the first axis, which runs over the rows."""
         if self.matrix is not None:
             return (values.movedim(0, -1).to(self.matrix.dtype) @ self.matrix).double()
-        return values.sum(0, dtype=torch.float64 if values.ndim == 1 else None)[..., None].double()
+        return (values.sum(dtype=torch.float64) if values.ndim == 1 else column_sums(values))[
+            ..., None
+        ].double()
 
     def by_cell(
         self, cells: Tensor, size: int, values: Tensor | None = None, rows: Tensor | None = None

@@ -4,7 +4,6 @@ Nearly all probabilities are tiny, so only those above a floor are gathered, as 
 sorted, every bin of every class is a run of neighbouring keys. The rest follow from each class's total.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import InputError, check_choice
-from ..kernels import flat_positions_above
+from ..kernels import LOG2_E, flat_positions_above
 from ..scores import Scores
 from .binning import Weights, bin_edges
 
@@ -44,7 +43,7 @@ class ClassBlock:
         first = self.weights.total(self.probs) - hits - upper.sum(1)
         return torch.cat([first[:, None], upper], 1)
 
-    def range_error(self, n_bins: int, threshold: float, weighting: str) -> Tensor:
+    def range_error(self, n_bins: int, threshold: float = TACE_THRESHOLD, weighting: str = "count") -> Tensor:
         """The summed error of each class's equal-count ranges above `threshold`: (classes, resamples)."""
         bin_edges(n_bins, self.probs)
         floor = self.bases + torch.tensor(threshold, dtype=self.probs.dtype).item()
@@ -85,12 +84,10 @@ def class_blocks(
 ) -> Iterator[ClassBlock]:
     """Blocks whose keys hold every probability above `floor`. A softmax reuses its rows' `confidence`."""
     softmax = scores.are_logits and not scores.multi_label
-    top = scores.at(scores.predicted)[:, None] if softmax else None
+    top = scores.top[:, None] if softmax else None
     for columns, probs in scores.column_blocks():
         if top is not None and confidence is not None:
-            probs = (
-                (probs - top).mul_(1 / math.log(2)).exp2_().mul_(confidence[:, None])
-            )  # exp2 is the faster
+            probs = (probs - top).mul_(LOG2_E).exp2_().mul_(confidence[:, None])
         else:
             probs = probs.sigmoid() if scores.are_logits else probs.contiguous()
         width = probs.shape[1]
@@ -98,17 +95,7 @@ def class_blocks(
         rows = positions.int() // width if probs.numel() < 2**31 else positions // width
         keys = (positions - rows * width).mul_(2).double().add_(probs.flatten().index_select(0, positions))
         keys, order = weights.sort_(keys)
-        hit_rows, hit_columns = hits_in(scores, columns)
+        hit_rows, hit_columns = scores.positives_in(columns)
         hit_keys = 2 * hit_columns + probs[hit_rows, hit_columns].double()
         sorted_rows = None if order is None else rows[order].long()
         yield ClassBlock(columns, probs, weights, keys, sorted_rows, hit_keys, hit_rows)
-
-
-def hits_in(scores: Scores, columns: slice) -> tuple[Tensor, Tensor]:
-    """The row, and the column within the block, of each positive label."""
-    if scores.multi_label:
-        positions = flat_positions_above(scores.labels[:, columns].bool(), 0)
-        width = columns.stop - columns.start
-        return positions // width, positions % width
-    rows = ((scores.labels >= columns.start) & (scores.labels < columns.stop)).nonzero()[:, 0]
-    return rows, scores.labels[rows] - columns.start

@@ -7,10 +7,10 @@ rows or a single column mean sigmoids. Rows labelled -100 are left out. Bins are
 from collections.abc import Iterator
 from typing import Literal, TypeAlias
 
-import torch
 from torch import Tensor
 
 from ..errors import InputError, check_choice
+from ..kernels import joined
 from ..scores import ArrayLike, Scores, checked_scores
 from .binning import Weights, bin_edges
 from .classwise import TACE_THRESHOLD, ClassBlock, check_tace_options, class_blocks
@@ -33,7 +33,10 @@ def _blocks(scores: Scores, floor: float) -> Iterator[ClassBlock]:
 
 def _width_gaps(scores: Scores, n_bins: int) -> Tensor:
     bin_edges(n_bins, scores.values)
-    return torch.cat([block.width_gaps(n_bins) for block in _blocks(scores, 1 / n_bins)]) / scores.rows
+    return (
+        joined((block.width_gaps(n_bins) for block in _blocks(scores, 1 / n_bins)), scores.classes)
+        / scores.rows
+    )
 
 
 def accuracy(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike) -> float:
@@ -114,8 +117,9 @@ def tace(
     0.15
     """
     check_tace_options(threshold, weighting)
-    blocks = _blocks(checked_scores(logits, probs, labels), threshold)
-    return float(torch.cat([block.range_error(n_bins, threshold, weighting) for block in blocks]).mean())
+    scores = checked_scores(logits, probs, labels)
+    errors = (block.range_error(n_bins, threshold, weighting) for block in _blocks(scores, threshold))
+    return float(joined(errors, scores.classes).mean())
 
 
 def uce(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike, n_bins: int = 10) -> float:

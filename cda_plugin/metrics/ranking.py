@@ -4,16 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..kernels import argsort, transposed
+from ..kernels import argsort, joined, transposed
 from ..scores import Scores
 from .binning import Weights
-from .classwise import hits_in
+
+_CHUNKS_IN_A_BLOCK = 14  # enough for the sort, which is most of the work, to use every core
 
 
 def average_precisions(scores: Scores, weights: Weights) -> Tensor:
     """Each class's AP, by the scores as given, and NaN without positives: (classes, resamples)."""
-    return torch.cat(
-        [_of_block(block, *hits_in(scores, columns), weights) for columns, block in scores.column_blocks()]
+    blocks = scores.column_blocks(_CHUNKS_IN_A_BLOCK)
+    return joined(
+        (_of_block(block, *scores.positives_in(columns), weights) for columns, block in blocks),
+        scores.classes,
     )
 
 
@@ -43,11 +46,8 @@ def _running(sums: Tensor) -> Tensor:
 
 
 def _count_below(ranked: Tensor, columns: Tensor, values: Tensor) -> Tensor:
-    """How many scores of its own class lie below each value. `ranked` has one sorted row per class."""
-    order = argsort(columns)
-    grouped = columns[order]
-    slots = torch.empty_like(columns)
-    slots[order] = torch.arange(len(columns), device=columns.device) - torch.searchsorted(grouped, grouped)
+    """How many scores of its own class lie below each value. `columns` and each row of `ranked` ascend."""
+    slots = torch.arange(len(columns), device=columns.device) - torch.searchsorted(columns, columns)
     queries = ranked.new_zeros(len(ranked), int(slots.max()) + 1 if len(slots) else 0)
     queries[columns, slots] = values
     return torch.searchsorted(ranked, queries)[columns, slots]

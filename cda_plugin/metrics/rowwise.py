@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..kernels import LOG2_E
 from ..scores import Scores
 from .binning import Weights, bin_of
 
@@ -21,26 +22,23 @@ class RowStats:
 
     @classmethod
     def of(cls, scores: Scores, squares: bool = False, entropy: bool = False) -> "RowStats":
-        confidences, square_sums, entropies = [], [], []
-        tiny = torch.finfo(scores.dtype).tiny
-        for _, chunk in scores.chunks():
-            probs = chunk.softmax(1) if scores.are_logits else chunk
-            confidences.append(probs.amax(1))
-            if squares:
-                square_sums.append(torch.linalg.vector_norm(probs, dim=1))
-            if entropy:
-                # With logits, log p is the gap to the top logit plus the log confidence, added below.
-                logs = (
-                    chunk - chunk.amax(1, keepdim=True) if scores.are_logits else probs.clamp(min=tiny).log_()
-                )
-                entropies.append(-logs.mul_(probs).nansum(1))
-        confidence = torch.cat(confidences)
-        shift = confidence.log() if entropy and scores.are_logits else 0
+        def sums(rows: slice, chunk: Tensor) -> tuple[Tensor, ...]:
+            # A row's probabilities are `powers / total`, and their logs, in bits, `logs - log2(total)`.
+            if scores.are_logits:
+                logs = (chunk - scores.top[rows, None]).mul_(LOG2_E)
+                powers = logs.exp2() if entropy else logs.exp2_()
+                total = powers.sum(1)
+            else:
+                powers, logs, total = chunk, chunk.log2() if entropy else chunk, chunk.new_ones(len(chunk))
+            norm = torch.linalg.vector_norm(powers, dim=1) if squares else total
+            return total, norm, logs.mul_(powers).nansum(1) if entropy else total
+
+        total, norm, product = scores.per_row(sums)
         return cls(
             scores,
-            confidence,
-            torch.cat(square_sums).square() if squares else None,
-            torch.cat(entropies) - shift if entropy else None,
+            total.reciprocal() if scores.are_logits else scores.top,
+            (norm / total).square() if squares else None,
+            total.log() - product / (total * LOG2_E) if entropy else None,
         )
 
     @property
@@ -51,7 +49,7 @@ class RowStats:
         scores = self.scores
         own = scores.at(scores.labels)
         if scores.are_logits:
-            return own - scores.at(scores.predicted) + self.confidence.log()
+            return own - scores.top + self.confidence.log()
         return own.clamp(min=torch.finfo(own.dtype).tiny).log()
 
     def nll(self, weights: Weights) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..counts import FEW_BELOW, MANY_ABOVE, checked_counts, shot_groups, thirds
+from ..kernels import joined
 from ..scores import ArrayLike, Scores, checked_scores
 from .binning import Weights, bin_edges
 from .classwise import TACE_THRESHOLD, class_blocks
@@ -71,13 +72,14 @@ def summarise(scores: Scores, options: SummaryOptions, weights: Weights) -> dict
 def _class_errors(
     scores: Scores, confidence: Tensor | None, options: SummaryOptions, weights: Weights
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    gaps, ranges = [], []
-    tace_bins = options.n_bins if options.tace_bins is None else options.tace_bins
-    for block in class_blocks(scores, confidence, min(TACE_THRESHOLD, 1 / options.n_bins), weights):
-        gaps.append(block.width_gaps(options.n_bins))
-        ranges.append(block.range_error(tace_bins, TACE_THRESHOLD, "count"))
-    by_class = torch.cat(gaps) / scores.rows
-    return by_class, {"sce": by_class.abs().sum(1).mean(0), "tace": torch.cat(ranges).mean(0)}
+    n_bins, tace_bins = options.n_bins, options.n_bins if options.tace_bins is None else options.tace_bins
+    blocks = class_blocks(scores, confidence, min(TACE_THRESHOLD, 1 / n_bins), weights)
+    parts = (
+        torch.cat([block.width_gaps(n_bins) / scores.rows, block.range_error(tace_bins)[:, None]], 1)
+        for block in blocks
+    )
+    gaps, ranges = joined(parts, scores.classes).split([n_bins, 1], 1)
+    return gaps, {"sce": gaps.abs().sum(1).mean(0), "tace": ranges.mean((0, 1))}
 
 
 def _of_softmax(

@@ -16,7 +16,7 @@ class TransformersAdapter(Adapter):
     library = "transformers"
 
     def label_names(self) -> list[str] | None:
-        names = [str(name) for _, name in sorted(self.model.config.id2label.items())]
+        names = [str(name) for _, name in sorted((self.model.config.id2label or {}).items())]
         return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
     def origin(self) -> str | None:

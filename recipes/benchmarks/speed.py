@@ -45,13 +45,14 @@ class Race:
     peers: dict[str, Callable[[], Any]]
     answer: Callable[[Any], Any] = np.asarray
     tolerance: float = 1e-4
+    may_be_lower: bool = False
 
     def row(self) -> list[str]:
         results = {name: with_peak_memory(run) for name, run in {"ours": self.ours, **self.peers}.items()}
         for name in self.peers:
-            np.testing.assert_allclose(
-                self.answer(results["ours"][0]), self.answer(results[name][0]), self.tolerance, 1e-6
-            )
+            mine, theirs = (self.answer(results[who][0]) for who in ("ours", name))
+            if not (self.may_be_lower and mine < theirs):
+                np.testing.assert_allclose(mine, theirs, self.tolerance, 1e-6)
         ours, times = seconds(self.ours), {name: seconds(run) for name, run in self.peers.items()}
         peer = min(times, key=times.__getitem__)
         memory = (f"{results[name][1] >> 20} MiB" for name in ("ours", peer))
@@ -90,7 +91,7 @@ def array_races(logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor
         peer_fits("probmetrics temperature", "scikit-learn temperature"),
         nll,
     )
-    yield Race("Fit `auto`", partial(fit, "auto"), peer_fits("probmetrics svs"), nll, tolerance=0.1)
+    yield Race("Fit `auto`", partial(fit, "auto"), peer_fits("probmetrics svs"), nll, 0.02, may_be_lower=True)
     torchmetrics_ece = {
         "torchmetrics": lambda: multiclass_calibration_error(logits, labels, classes, 10).item()
     }

@@ -25,6 +25,19 @@ from cda_plugin.models.loading import adapter_for
 
 CLASSES = 7
 TOLERANCE = 1e-4
+_SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
+# Where a class's default config does not run, or has billions of weights.
+SETTINGS: dict[str, dict[str, Any]] = {
+    "TimmWrapper": {"architecture": "resnet18"},
+    "PerceiverLearned": {"image_size": 224, "d_model": 512, "num_self_attends_per_block": 1},
+    "PerceiverFourier": {"d_model": 261, "num_cross_attention_heads": 1, "num_self_attends_per_block": 1},
+    "PerceiverConvProcessing": {
+        "d_model": 322,
+        "num_cross_attention_heads": 1,
+        "num_self_attends_per_block": 1,
+    },
+    "ShieldGemma2": {"text_config": _SMALL, "vision_config": _SMALL},
+}
 Built = tuple[Any, Any]
 
 
@@ -44,15 +57,15 @@ def smallest_timm(family: str) -> Built:
 
 def default_transformers(name: str) -> Built:
     kind = getattr(transformers, name)
-    settings = {"architecture": "resnet18"} if name.startswith("TimmWrapper") else {}
-    config = kind.config_class(num_labels=CLASSES, **settings)
-    with torch.device("meta"):
-        if sum(weight.numel() for weight in kind(config).parameters()) > 1e9:
-            raise cda.InputError("its default size is too large for this sweep")
+    config = kind.config_class(
+        num_labels=CLASSES, **SETTINGS.get(name.replace("ForImageClassification", ""), {})
+    )
     # These do not take plain pixels, so the export needs their processors to make inputs.
     processors = {
         "Siglip2": transformers.Siglip2ImageProcessor,
-        "ImageGPT": lambda: transformers.ImageGPTImageProcessor(clusters=2 * torch.rand(512, 3) - 1),
+        "ImageGPT": lambda: transformers.ImageGPTImageProcessor(
+            clusters=2 * torch.rand(512, 3) - 1, size={"height": 8, "width": 8}
+        ),
         "Perceiver": transformers.PerceiverImageProcessor,
     }
     return kind(config), processors.get(name.partition("For")[0], lambda: None)()
@@ -70,6 +83,11 @@ def models() -> Iterator[tuple[str, Callable[[], Built]]]:
 def outcome(build: Callable[[], Built], folder: Path) -> tuple[str, str]:
     torch.manual_seed(0)
     model, processor = build()
+    calibration = cda.Calibration(1 + torch.rand(CLASSES), torch.randn(CLASSES))
+    wrapper = cda.CDATemperatureWrapper(model, calibration=calibration, image_processor=processor)
+    if not any(weight.shape[:1] == (CLASSES,) for weight in model.parameters()):
+        wrapper.save_pretrained(folder)  # a model without a class head must be refused
+        return "WRONG", "it has no class head, but was exported"
     inputs = adapter_for(model.eval(), processor).sample_inputs()
     if isinstance(inputs, torch.Tensor):
         inputs = torch.randn_like(inputs)  # not the images that the export checks itself on
@@ -80,8 +98,6 @@ def outcome(build: Callable[[], Built], folder: Path) -> tuple[str, str]:
     size = logits_of(call(model, inputs)).std().clamp(min=1e-3)
     for weight in heads:
         weight.mul_(3 / size) if weight.ndim > 1 else weight.normal_()
-    calibration = cda.Calibration(1 + torch.rand(CLASSES), torch.randn(CLASSES))
-    wrapper = cda.CDATemperatureWrapper(model, calibration=calibration, image_processor=processor)
     export = wrapper.save_pretrained(folder)
     if not export.folded:
         loaded = cda.CDATemperatureWrapper.from_pretrained(folder)
