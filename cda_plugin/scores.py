@@ -17,6 +17,8 @@ ArrayLike: TypeAlias = Any
 """A tensor, a NumPy array (memory-mapped or not) or nested lists."""
 
 IGNORE_INDEX = -100
+MASKED = -1e8
+"""A logit at or below this, such as -inf or -1e9, rules its class out."""
 MAX_CLASSES = 1_000_000
 # Wide enough for probabilities stored in bfloat16 or rounded in a spreadsheet.
 _ROW_SUM_TOLERANCE = 0.03
@@ -158,8 +160,8 @@ class Scores:
 
     @cached_property
     def has_masks(self) -> bool:
-        """Whether any logit is -inf."""
-        return not bool(self.values.amin() > -torch.inf)
+        """Whether any class is ruled out."""
+        return not float(self.values.amin()) > MASKED
 
     @cached_property
     def label_counts(self) -> Tensor:

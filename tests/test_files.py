@@ -43,6 +43,7 @@ def written(path, text):
     [
         "label,logit_0,logit_1,logit_2\n2,1.5,-0.25,0\n0,0.125,2,-1\n",
         "id,logit_2,logit_0,logit_1,label\n7,0,1.5,-0.25,2\n8,-1,0.125,2,0\n",
+        "label,c0,c1,c2,fold\n2,1.5,-0.25,0,1\n0,0.125,2,-1,1\n",
         "filename,cat,big dog,NA,label\na,1.5,-0.25,0,NA\nb,0.125,2,-1,cat\n",
     ],
 )
@@ -136,6 +137,7 @@ def test_counts_in_json(tmp_path, text):
     [
         ("c.csv", "class;count\ncat;1.200\nbig dog;5\nNA;1\n", "fraction or thousands"),
         ("c.csv", "class,count\ncat,1,200\nbig dog,5\nNA,1\n", "more cells than the header"),
+        ("c.csv", "class,count\ncat,n/a\nbig dog,5\nNA,1\n", "holds 'n/a'"),
         ("c.csv", "cat,1\nbig dog,5\n", "lacks 'NA'"),
         ("c.csv", "1,9\n2,5\n3,1\n", "unknown ids 3"),
         ("c.json", '{"cat": 1, "cat": 2, "NA": 1, "big dog": 1}', "repeats 'cat'"),

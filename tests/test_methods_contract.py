@@ -82,10 +82,11 @@ def test_target_prior_equals_re_aiming_afterwards(fit):
     same(plain.with_prior("uniform").with_prior(shares).probabilities(logits), expected)
 
 
-def test_masked_classes_stay_at_zero(fit):
+@pytest.mark.parametrize("mask", [-torch.inf, -1e9, torch.finfo().min])
+def test_masked_classes_stay_at_zero(fit, mask):
     logits, labels, counts = long_tailed_logits()
     masked = (torch.rand(logits.shape) < 0.1).scatter(1, labels[:, None], False)
-    logits[masked] = -torch.inf
+    logits[masked] = mask
     probs = fit(logits, labels, counts).probabilities(logits)
     assert (probs[masked] == 0).all()
     assert cda.metrics.nll(probs=probs, labels=labels) < cda.metrics.nll(logits=logits, labels=labels)

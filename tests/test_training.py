@@ -139,6 +139,12 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(recipe, tmp_path)
     }
 
 
+def test_a_users_own_recipe_in_the_output_folder_is_left_alone(recipe):
+    text = recipe.read_text()
+    assert "not empty" in cda("train", recipe, "--output", recipe.parent).stderr
+    assert recipe.read_text() == text
+
+
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(recipe, tmp_path, monkeypatch):
     steps = iter([1.0] * 4 + [torch.nan] * 99)
     monkeypatch.setattr(

@@ -7,7 +7,7 @@ import torch
 
 from ..counts import checked_counts
 from ..errors import InputError, check_choice, listed
-from ..scores import ArrayLike, Scores, checked_scores
+from ..scores import MASKED, ArrayLike, Scores, checked_scores
 from .likelihood import Likelihood
 from .map import Calibration
 from .methods import METHODS, Problem, calibration_prior, usable_methods
@@ -87,9 +87,9 @@ def check_options(
 def _check_labels_possible(scores: Scores) -> None:
     if scores.multi_label:
         chunks = scores.chunks() if scores.has_masks else ()
-        impossible = any((chunk.isinf() & scores.labels[rows].bool()).any() for rows, chunk in chunks)
+        impossible = any(((chunk <= MASKED) & scores.labels[rows].bool()).any() for rows, chunk in chunks)
     else:
-        impossible = bool(scores.at(scores.labels).isinf().any())
+        impossible = bool((scores.at(scores.labels) <= MASKED).any())
     if impossible:
         raise InputError(
             "logits holds -inf for a row's own label, which no calibration can repair. "

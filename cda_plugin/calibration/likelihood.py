@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..kernels import LOG2_E, column_sums
-from ..scores import Scores
+from ..scores import MASKED, Scores
 from .map import row_means
 
 
@@ -46,9 +46,9 @@ class Likelihood:
         """Rows, their centred logits with masked entries set to 0, the mask, and two spare arrays."""
         for rows, logits in self.scores.chunks():
             space = self._workspace[:, : len(logits)]
+            mask = logits <= MASKED if self.scores.has_masks else None
             if self.center:
                 logits = torch.sub(logits, self._row_means[rows], out=space[0])
-            mask = logits.isinf() if self.scores.has_masks else None
             yield rows, logits if mask is None else logits.masked_fill(mask, 0), mask, space[1:]
 
     def expand(self, terms: np.ndarray) -> Expansion:

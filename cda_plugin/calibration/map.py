@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError, explained
 from ..files import read_text, write_text
-from ..scores import ArrayLike, as_tensor, working_dtype
+from ..scores import MASKED, ArrayLike, as_tensor, working_dtype
 from .priors import Prior, checked_prior, prior_logits
 
 FORMAT_VERSION = 1
@@ -20,8 +20,8 @@ _VECTORS = ("temperature", "bias", "prior", "class_counts", "label_counts")
 
 
 def row_means(logits: Tensor) -> Tensor:
-    """The mean of each row, leaving out classes masked with -inf."""
-    present = logits > -torch.inf
+    """The mean of each row, leaving out classes that are masked."""
+    present = logits > MASKED
     return torch.where(present, logits, 0).sum(-1, keepdim=True) / present.sum(-1, keepdim=True)
 
 
@@ -102,10 +102,12 @@ class Calibration(nn.Module):
         """The same map aimed at other class shares: "uniform", or one share or count per class."""
         if self.prior is None:
             raise InputError("This calibration has no prior to move from. Fit it, or build it with prior=.")
-        target = checked_prior(prior, self.num_classes, self.multi_label).to(self.bias.device)
-        shift = prior_logits(target, self.multi_label) - prior_logits(self.prior.double(), self.multi_label)
+        target = checked_prior(prior, self.num_classes, self.multi_label)
+        shift = prior_logits(target, self.multi_label) - prior_logits(
+            self.prior.cpu().double(), self.multi_label
+        )
         source = source or ("uniform" if isinstance(prior, str) else "given")
-        return self.replace(bias=self.bias + shift, prior=target, prior_source=source)
+        return self.replace(bias=self.bias.cpu() + shift, prior=target, prior_source=source)
 
     def then(self, second: "Calibration") -> "Calibration":
         """This map followed by `second`, which must not centre, as one map."""

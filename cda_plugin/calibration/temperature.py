@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..errors import CalibrationWarning
 from ..kernels import LOG2_E
-from ..scores import Scores
+from ..scores import MASKED, Scores
 
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
 _LAST_STEP = 1e-3
@@ -110,9 +110,9 @@ def _spread(scores: Scores) -> float:
     for _, chunk in scores.chunks():
         chunk = chunk[:: 1 + chunk.numel() // 4096]
         gaps = (chunk if scores.multi_label else chunk - chunk.amax(1, keepdim=True)).abs()
-        gaps = gaps[(gaps > 0) & (gaps < torch.inf)]
+        gaps = gaps[(gaps > 0) & (gaps < -MASKED / 2)]
         if len(gaps):
-            return float(gaps.median())  # not the mean: some users mask classes with a large finite number
+            return float(gaps.median())
     return 1.0
 
 

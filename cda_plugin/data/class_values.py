@@ -90,6 +90,8 @@ def _from_csv(path: Path) -> tuple[list[str] | None, list[float]]:
     start = next((index for index, row in enumerate(rows) if _is_data(row)), None)
     if start is None:
         raise InputError(f"{path} has no rows of numbers. Give each class's id or name and one number.")
+    headers = (index for index in range(start) if set(map(normalised, rows[index])) & set(_VALUE_HEADERS))
+    start = max(headers, default=start - 1) + 1
     titles = [normalised(cell) for cell in rows[start - 1]] if start else []
     columns = {
         index: list(column)

@@ -19,7 +19,7 @@ SCORE_NAMES = (*LOGIT_NAMES, *PROBABILITY_NAMES, "scores", "score", "predictions
 _LABEL_NAMES = (*map(normalised, LABEL_COLUMNS), "y", "y true", "true label", "references")
 _NOT_SCORES = re.compile(
     r"|unnamed: \d+|(image |sample |row )?(id|idx|index)|row"
-    r"|(file|image) ?(name|path)?|path|split|pred(iction|icted)?"
+    r"|(file|image) ?(name|path)?|path|split|pred(iction|icted)?( label| class)?|confidence"
 )
 _NUMBERED = re.compile(r"(.*?) ?(\d+)")
 
@@ -110,7 +110,7 @@ def _score_columns(columns: list[str], path: Path) -> tuple[str, list[str], list
         ordered, prefix = sorted(numbered, key=lambda name: int(numbered[name][2])), prefixes.pop()
         numbers = [int(numbered[name][2]) for name in ordered]
         consecutive = numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-        if consecutive and (prefix in SCORE_NAMES or len(ordered) == len(columns)):
+        if consecutive and (prefix in SCORE_NAMES or numbers[0] == 0 or len(ordered) == len(columns)):
             names = ordered if numbers[0] and not prefix else None  # classes that are called 1, 2, 3
             return prefix if prefix in SCORE_NAMES else "scores", ordered, names
     for kind in SCORE_NAMES:
@@ -129,9 +129,10 @@ def _numbers(frame: pd.DataFrame, path: Path) -> np.ndarray:
 
     values = frame.apply(parsed).to_numpy(dtype=np.float64)
     for row, column in np.argwhere(np.isnan(values))[:1]:
+        cell = "" if pd.isna(frame.iloc[row, column]) else frame.iloc[row, column]
         raise InputError(
             f"{path}, row {row + 1} of column {frame.columns[column]!r}, "
-            f"holds {str(frame.iloc[row, column])[:60]!r}. "
+            f"holds {str(cell)[:60]!r}. "
             "Write a number there, or remove the column if it is not a score."
         )
     return values

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 from transformers import BaseImageProcessor, TrainerCallback
 
@@ -62,14 +63,17 @@ class CalibrationCallback(TrainerCallback):
             wrapper = CDATemperatureWrapper(model, self.class_counts, image_processor=adapter.image_processor)
             calibration = wrapper.fit(self.data, **self.options).calibration
             assert calibration is not None
-            try:
-                fold_(probe(model.float(), adapter.sample_inputs()), calibration)
+            device = next(model.parameters()).device
+            try:  # on the CPU, since a GPU's TF32 rounding would look like a wrong fold
+                fold_(probe(model.to("cpu", torch.float32), adapter.sample_inputs()), calibration)
             except NotFoldable as reason:
                 self.calibration = calibration
                 raise InputError(
                     f"The trained model is intact but not calibrated, because {reason}. Save it with "
                     "CDATemperatureWrapper(model, calibration=callback.calibration).save_pretrained(folder)."
                 ) from reason
+            finally:
+                model.to(device)
         self.calibration = calibration
         if calibration is not None and calibration.multi_label:
             config: Any = model.config

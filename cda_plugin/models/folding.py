@@ -35,7 +35,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def full_precision(model: nn.Module) -> Iterator[None]:
-    """Without autocast or TF32, whose rounding would look like a wrong fold."""
+    """Eval mode without autocast, whose rounding would look like a wrong fold."""
     device, attributes = next(model.parameters()).device.type, vars(model)
     prepared = attributes.get("forward") if "_original_forward" in attributes else None
     if prepared:  # Accelerate replaces forward with one that turns autocast on
@@ -43,7 +43,6 @@ def full_precision(model: nn.Module) -> Iterator[None]:
     try:
         with (
             torch.autocast(device, enabled=False),
-            torch.backends.cudnn.flags(enabled=False),
             evaluating(model),
         ):
             yield

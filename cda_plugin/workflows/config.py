@@ -1,5 +1,6 @@
 """The typed settings of each workflow."""
 
+import re
 import reprlib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -46,10 +47,12 @@ class Settings(BaseModel):
             if first["type"] == "missing":
                 raise InputError(f"The setting {key!r} is missing. Pass --{key.replace('_', '-')}.") from None
             wanted = " or ".join(
-                e["msg"].removeprefix("Input should be ") for e in error.errors() if e["loc"][0] == key
+                re.sub("^Input (should be|is not) ", "", e["msg"])
+                for e in error.errors()
+                if e["loc"][0] == key
             )
             raise InputError(
-                f"The setting {key!r} is {reprlib.repr(first['input'])}. It should be {wanted}."
+                f"The setting {key!r} is {reprlib.repr(first['input'])}. Expected {wanted}."
             ) from None
         if hasattr(self, "method"):
             check_choice("method", self.method, METHODS)

@@ -1,17 +1,20 @@
 """The output folder of a training run, which a restart of the same recipe may take over."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..data import predictions
 from ..errors import InputError, listed
-from ..files import check_unused, write_text
+from ..files import check_unused, read_text, write_text
 from . import checkpoint
 from .config import TrainConfig
 from .feeding import FEATURES_FILE
 from .recipe import load_recipe, recipe_text
 
 RECIPE_FILE = "recipe.yaml"
+_HEADER = "# The resolved settings of the run in this folder.\n"
 # Settings that leave the weights as they are, and so may differ on a restart.
 _FREE_TO_CHANGE = {
     "output", "workers", "eval_batch_size", "checkpoint_seconds", "log_with", "method", "target_prior",
@@ -22,7 +25,8 @@ _FREE_TO_CHANGE = {
 def check_run_folder(config: TrainConfig) -> None:
     """Refuse a folder that holds anything but an unfinished run of this recipe."""
     folder = config.output
-    if not (folder / RECIPE_FILE).exists() or (folder / "report.json").exists():
+    is_ours = (folder / RECIPE_FILE).is_file() and read_text(folder / RECIPE_FILE).startswith(_HEADER)
+    if not is_ours or (folder / "report.json").exists():
         check_unused(folder, [scratch.name for scratch in _scratch(folder)])
         return
     earlier = load_recipe(folder / RECIPE_FILE).model_dump(mode="json", exclude=_FREE_TO_CHANGE)
@@ -34,7 +38,22 @@ def check_run_folder(config: TrainConfig) -> None:
         )
 
 
-def start_run(config: TrainConfig) -> None:
+@contextmanager
+def running(config: TrainConfig) -> Iterator[None]:
+    """Claim the folder. A run that fails before it saves anything leaves it as it was."""
+    existed = config.output.exists()
+    _claim(config)
+    try:
+        yield
+    except BaseException:
+        if [entry.name for entry in config.output.iterdir()] == [RECIPE_FILE]:
+            (config.output / RECIPE_FILE).unlink()
+            if not existed:
+                config.output.rmdir()
+        raise
+
+
+def _claim(config: TrainConfig) -> None:
     """Record the recipe, and clear what a kill left half-written."""
     leftovers = _scratch(config.output)
     if (config.output / checkpoint.FILE_NAME).exists():  # killed while moving the results in
@@ -44,13 +63,7 @@ def start_run(config: TrainConfig) -> None:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
-    write_text(config.output / RECIPE_FILE, recipe_text(config))
-
-
-def abandon_if_empty(config: TrainConfig) -> None:
-    """A run that failed before it saved anything leaves no folder to get in the way of a corrected one."""
-    if [entry.name for entry in config.output.iterdir()] == [RECIPE_FILE]:
-        shutil.rmtree(config.output)
+    write_text(config.output / RECIPE_FILE, _HEADER + recipe_text(config))
 
 
 def end_run(config: TrainConfig) -> None:

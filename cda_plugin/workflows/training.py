@@ -1,5 +1,7 @@
 """`cda train` and `cda distill`."""
 
+from contextlib import nullcontext
+
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import set_seed
@@ -14,7 +16,7 @@ from .feeding import SMALL_IMAGE_SIDE, open_feed
 from .finishing import Finish, checked_destination
 from .loop import Loop, create_optimizer
 from .objective import Distillation, label_loss, load_teacher
-from .run_folder import abandon_if_empty, check_run_folder, end_run, start_run
+from .run_folder import check_run_folder, end_run, running
 from .subject import Source, Subject
 from .training_data import open_training_data
 
@@ -36,20 +38,14 @@ def train(config: TrainConfig) -> Report | None:
     teacher = None if config.teacher is None else load_teacher(config, source)
 
     accelerator.wait_for_everyone()
-    if accelerator.is_main_process:
-        start_run(config)
-    accelerator.wait_for_everyone()
-    try:
+    with running(config) if accelerator.is_main_process else nullcontext():
+        accelerator.wait_for_everyone()
         distillation = (
             None if teacher is None else Distillation.prepare(config, source, splits, adapter, *teacher)
         )
         feed = open_feed(config, adapter, splits.train, accelerator)
         accelerator.init_trackers("cda", {key: str(value) for key, value in config})
         Loop(config, accelerator, feed, splits.train.labels(source.codec), loss, distillation).run()
-    except BaseException:
-        if accelerator.is_main_process:
-            abandon_if_empty(config)
-        raise
     for tracker in accelerator.trackers:
         tracker.finish()
 

@@ -249,5 +249,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore")
+    # Once glibc has freed a block this large it keeps freed memory, as in any process that has trained for a
+    # while. Until then, whichever side happens to return its pages to the system pays to get them back.
+    torch.zeros(31 << 18)
     for name in parser.parse_args().parts:
         parts[name]()
