@@ -29,7 +29,9 @@ Predictions = Annotated[
     Path | None, Option(help="Saved scores with labels: npz, safetensors, Parquet or CSV.")
 ]
 Scores = Annotated[str | None, Option(help="What --predictions holds: logits or probs.")]
-ClassCounts = Annotated[str | None, _data("Training images per class: a JSON or CSV file, or 500,50,5.")]
+ClassCounts = Annotated[
+    str | None, _data("Training images per class: JSON, CSV, or 500,50,5 in the model's order.")
+]
 DatasetConfig = Annotated[str | None, _data("The data set's configuration.")]
 ImageColumn = Annotated[str | None, _data("The column of images, where there is a choice.")]
 LabelColumn = Annotated[str | None, _data("The column of labels, where there is a choice.")]

@@ -1,13 +1,14 @@
 """Training class counts: counting them, checking them, and grouping classes by them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .checks import IGNORE_INDEX, MAX_CLASSES, check_multi_hot, checked_class_ids
 from .errors import InputError, listed
-from .scores import IGNORE_INDEX, MAX_CLASSES, ArrayLike, as_tensor, check_multi_hot, checked_class_ids
+from .tensors import ArrayLike, as_tensor
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
 MANY_ABOVE = 100
@@ -19,13 +20,16 @@ def count_classes(
 ) -> Tensor:
     """How many examples each class has. Labels of -100 are left out.
 
-    Takes class ids, multi-hot rows, lists of class ids, a `datasets.Dataset` (no image is decoded), or a
+    Takes class ids or names, lists of them, multi-hot rows, a `datasets.Dataset` (no image is decoded), or a
     torch data set or DataLoader.
 
     >>> count_classes([0, 0, 2], num_classes=4).tolist()
     [2, 0, 1, 0]
     """
     labels, names = _labels_of(labels_or_dataset, label_column)
+    if isinstance(labels, list) and (used := names_used(labels)):
+        names, ids = used, {name: class_id for class_id, name in enumerate(used)}
+        labels = [ids[name] for label in labels for name in set(_items(label)) if name]
     counts = _count(labels, num_classes or (len(names) if names else None))
     # The wrapper reads these, to put the counts in its model's order as it does the labels.
     counts.class_names = names if names and len(names) == len(counts) else None  # type: ignore[attr-defined]
@@ -48,6 +52,15 @@ def _count(labels: Any, num_classes: int | None) -> Tensor:
     if not len(values) and not num_classes:
         raise InputError("labels has no rows. Pass the training labels, or num_classes.")
     return torch.bincount(checked_class_ids(values, num_classes or MAX_CLASSES), minlength=num_classes or 0)
+
+
+def _items(label: Any) -> Sequence[Any]:
+    return label if isinstance(label, list | tuple) else [label]
+
+
+def names_used(labels: Iterable[Any]) -> list[str]:
+    """The sorted names among labels that are names, or lists of names."""
+    return sorted({item for label in labels for item in _items(label) if isinstance(item, str) and item})
 
 
 def holds_id_lists(rows: Any, num_classes: int | None) -> bool:

@@ -37,7 +37,7 @@ def joined(parts: Iterable[Tensor], length: int, dim: int = 0) -> Tensor:
 
 
 def column_sums(matrix: Tensor) -> Tensor:
-    """`matrix.sum(0)`, with each core summing the rows that it has just written and still has in its cache."""
+    """`matrix.sum(0)`, with each core summing the rows that it has just written to its cache."""
     bands = torch.get_num_threads()
     if not matrix.is_cpu or matrix.numel() < 1 << 16:
         return matrix.sum(0)

@@ -209,5 +209,6 @@ def test_count_classes_takes_every_form():
         assert cda.count_classes(source, 4).tolist() == [1, 0, 2, 0]
     for source in (dataset, dataset.to_iterable_dataset(), dataset["label"], torch.tensor(hot).bool()):
         assert cda.count_classes(source).tolist()[:3] == [1, 0, 2]
+    assert cda.count_classes([["dog", "cat"], ["dog"], []]).tolist() == [1, 2]
     with pytest.raises(ValueError, match="labels holds 5"):
         cda.count_classes([5], 4)

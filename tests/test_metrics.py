@@ -10,9 +10,9 @@ from support.data import long_tailed_logits
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from cda_plugin import metrics
+from cda_plugin.checks import checked_scores
 from cda_plugin.metrics.binning import Weights
 from cda_plugin.metrics.summaries import SummaryOptions, defined_values, summarise
-from cda_plugin.scores import checked_scores
 
 SCALARS = ["accuracy", "nll", "ece", "sce", "tace", "brier", "uce"]
 

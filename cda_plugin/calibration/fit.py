@@ -5,9 +5,11 @@ from typing import Literal
 
 import torch
 
+from ..checks import checked_scores
 from ..counts import checked_counts
 from ..errors import InputError, check_choice, listed
-from ..scores import MASKED, ArrayLike, Scores, checked_scores
+from ..scores import MASKED, Scores
+from ..tensors import ArrayLike
 from .likelihood import Likelihood
 from .map import Calibration
 from .methods import METHODS, Problem, calibration_prior, usable_methods

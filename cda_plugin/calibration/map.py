@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ..errors import InputError, explained
 from ..files import read_text, write_text
-from ..scores import MASKED, ArrayLike, as_tensor, working_dtype
+from ..scores import MASKED
+from ..tensors import ArrayLike, as_tensor, working_dtype
 from .priors import Prior, checked_prior, prior_logits
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..counts import checked_counts, log_counts
 from ..errors import InputError, check_choice
-from ..scores import ArrayLike
+from ..tensors import ArrayLike
 
 Prior: TypeAlias = str | ArrayLike
 

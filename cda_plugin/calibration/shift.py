@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checks import unlabelled_scores
 from ..counts import log_counts
 from ..errors import CalibrationWarning, InputError
-from ..scores import ArrayLike, Scores, unlabelled_scores
+from ..scores import Scores
+from ..tensors import ArrayLike
 from .evidence import choose_widths
 from .likelihood import Expansion
 from .map import Calibration

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..scores import IGNORE_INDEX
+from ..checks import IGNORE_INDEX
 
 
 def long_tail_sizes(

@@ -11,9 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..counts import class_names_of, find_label_column, holds_id_lists
+from ..checks import MAX_CLASSES, checked_class_ids
+from ..counts import class_names_of, find_label_column, holds_id_lists, names_used
 from ..errors import InputError, listed
-from ..scores import MAX_CLASSES, as_tensor, checked_class_ids
+from ..tensors import as_tensor
 from .images import read_image
 from .labels import LabelCodec
 
@@ -117,8 +118,7 @@ def class_names(splits: Sequence[Examples]) -> list[str] | None:
         if split.declared_names:
             return split.declared_names
     labels = (label for split in splits if not split.streamed for label in split.raw_labels)
-    items = (item for label in labels for item in (label if isinstance(label, list) else [label]))
-    return sorted({item for item in items if isinstance(item, str) and item}) or None
+    return names_used(labels) or None
 
 
 def number_of_classes(splits: Sequence[Examples]) -> int:

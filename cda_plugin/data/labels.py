@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..checks import IGNORE_INDEX, check_multi_hot, checked_class_ids
 from ..counts import holds_id_lists
 from ..errors import InputError, listed
-from ..scores import IGNORE_INDEX, as_tensor, check_multi_hot, checked_class_ids
+from ..tensors import as_tensor
 
 _IMAGENET_ENDS = ["n01440764", "n15075141"]
 

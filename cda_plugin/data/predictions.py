@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checks import checked_scores
 from ..counts import LABEL_COLUMNS, checked_counts
 from ..errors import InputError, check_choice, explained, listed
 from ..files import check_readable
-from ..scores import as_tensor, checked_scores, working_dtype
+from ..tensors import as_tensor, working_dtype
 from .labels import LabelCodec
 from .score_tables import LOGIT_NAMES, PROBABILITY_NAMES, SCORE_NAMES, read_csv, read_parquet
 

@@ -14,7 +14,7 @@ from ..models.folding import NotFoldable, fold_, probe
 from ..models.held_out import check_fit
 from ..models.loading import adapter_for, unwrapped
 from ..models.wrapper import CDATemperatureWrapper
-from ..scores import ArrayLike
+from ..tensors import ArrayLike
 
 _WRAP_INSTEAD = "Give the Trainer CDATemperatureWrapper(model), and save with its save_pretrained."
 

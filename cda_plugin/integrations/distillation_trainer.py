@@ -10,7 +10,7 @@ from ..losses import CDADistillationLoss
 from ..losses.base import ItemCount
 from ..models.adapter import MULTI_LABEL, logits_for
 from ..models.folding import evaluating
-from ..scores import ArrayLike
+from ..tensors import ArrayLike
 
 
 class DistillationTrainer(Trainer):

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import metrics
 from ..errors import InputError, check_choice
-from ..scores import ArrayLike, as_tensor, working_dtype
+from ..tensors import ArrayLike, as_tensor, working_dtype
 
 _INPUTS = """
 Args:

@@ -9,7 +9,7 @@ from ..counts import checked_counts
 from ..errors import InputError
 from ..metrics import summary
 from ..metrics.summaries import SummaryOptions
-from ..scores import ArrayLike, as_tensor
+from ..tensors import ArrayLike, as_tensor
 
 
 class TrainerMetrics:

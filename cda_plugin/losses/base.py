@@ -6,9 +6,10 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 
+from ..checks import IGNORE_INDEX
 from ..counts import checked_counts
 from ..errors import InputError, check_choice
-from ..scores import IGNORE_INDEX, ArrayLike, working_dtype
+from ..tensors import ArrayLike, working_dtype
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 ItemCount: TypeAlias = Tensor | int | None

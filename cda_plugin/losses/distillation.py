@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..calibration.map import Calibration, centred
+from ..checks import IGNORE_INDEX
 from ..counts import checked_counts, frequency
 from ..errors import InputError
-from ..scores import IGNORE_INDEX, ArrayLike, as_tensor
+from ..tensors import ArrayLike, as_tensor
 from .base import ItemCount, Loss, Reduction, beside, checked_logits, reduced
 from .sigmoid import bce_terms
 from .softmax import cross_entropy_rows, unmasked

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..checks import IGNORE_INDEX
 from ..counts import checked_counts
 from ..errors import InputError
-from ..scores import IGNORE_INDEX, ArrayLike
+from ..tensors import ArrayLike
 from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logits, reduced
 from .softmax import smoothing_vector
 

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checks import checked_scores
 from ..errors import InputError
-from ..scores import ArrayLike, Scores, checked_scores
+from ..scores import Scores
+from ..tensors import ArrayLike
 from .binning import Weights
 from .summaries import SummaryOptions, defined_values, summarise
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..checks import checked_scores
 from ..errors import InputError
 from ..kernels import argsort
-from ..scores import ArrayLike, checked_scores
+from ..tensors import ArrayLike
 from .binning import Weights, bin_edges, bin_of
 from .rowwise import RowStats
 

@@ -9,9 +9,11 @@ from typing import Literal, TypeAlias
 
 from torch import Tensor
 
+from ..checks import checked_scores
 from ..errors import InputError, check_choice
 from ..kernels import joined
-from ..scores import ArrayLike, Scores, checked_scores
+from ..scores import Scores
+from ..tensors import ArrayLike
 from .binning import Weights, bin_edges
 from .classwise import TACE_THRESHOLD, ClassBlock, check_tace_options, class_blocks
 from .decisions import Tally, sigmoid_losses

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..checks import checked_scores
 from ..counts import FEW_BELOW, MANY_ABOVE, checked_counts, shot_groups, thirds
 from ..kernels import joined
-from ..scores import ArrayLike, Scores, checked_scores
+from ..scores import Scores
+from ..tensors import ArrayLike
 from .binning import Weights, bin_edges
 from .classwise import TACE_THRESHOLD, class_blocks
 from .decisions import Tally, sigmoid_losses

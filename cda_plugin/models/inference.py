@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from ..counts import find_label_column
 from ..errors import InputError
-from ..scores import as_tensor, working_dtype
+from ..tensors import as_tensor, working_dtype
 from .adapter import Adapter, Inputs, logits_for
 from .folding import evaluating
 

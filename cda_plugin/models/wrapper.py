@@ -19,7 +19,7 @@ from ..errors import CalibrationWarning, InputError
 from ..files import staged_folder
 from ..losses import label_smoothing_loss, multi_label_bce_loss
 from ..losses.base import ItemCount, logits_of
-from ..scores import ArrayLike
+from ..tensors import ArrayLike
 from .adapter import MULTI_LABEL, call
 from .export import Export, read_export, write_export
 from .held_out import check_fit, held_out_logits
@@ -57,6 +57,7 @@ class CDATemperatureWrapper(nn.Module):
                 f"model is {model!r:.60}. Pass a loaded model, or use from_pretrained for an export."
             )
         # What a model already had counts as part of it: a new fit builds on that.
+        # It is kept in a list so that torch does not register it as a second submodule.
         self._inherited: list[Calibration] = []
         if isinstance(model, CDATemperatureWrapper):
             self._inherited = [model.calibration] if model.calibration else []

@@ -6,7 +6,7 @@ from ..files import check_unused
 from ..report.results import Report
 from .config import CalibrateConfig
 from .finishing import Finish, checked_destination
-from .subject import open_images, open_predictions
+from .source import open_images, open_predictions
 
 
 def calibrate(config: CalibrateConfig) -> Report | None:

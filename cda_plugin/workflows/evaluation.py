@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from .. import metrics
+from ..checks import checked_scores
 from ..data.predictions import FILE_NAME
 from ..files import check_unused, staged_folder
 from ..report.page import write_report
 from ..report.results import Report
-from ..scores import checked_scores
 from .config import EvaluateConfig
 from .process import this_process
 from .scoring import class_names_for, facts_of, summary_options, view_of
-from .subject import open_images, open_predictions
+from .source import open_images, open_predictions
 
 
 def evaluate(config: EvaluateConfig) -> Report | None:

@@ -16,6 +16,7 @@ from ..calibration.map import FILE_NAME
 from ..calibration.methods import usable_methods
 from ..calibration.priors import Prior
 from ..calibration.shift import METHODS_WITHOUT_BIAS
+from ..checks import checked_scores
 from ..data import predictions as predictions_file
 from ..data.class_values import read_class_values
 from ..data.cuts import divide
@@ -30,11 +31,10 @@ from ..models.loading import Credit
 from ..report.card import write_card
 from ..report.page import write_report
 from ..report.results import Report
-from ..scores import checked_scores
 from .config import FitSettings
 from .process import this_process
 from .scoring import class_names_for, facts_of, summary_options, view_of
-from .subject import Source
+from .source import Source
 
 
 def checked_destination(config: FitSettings) -> Destination | None:

@@ -17,8 +17,9 @@ from ..losses import label_smoothing_loss as cross_entropy
 from ..models.adapter import Adapter, Pixels, logits_for
 from ..models.wrapper import CDATemperatureWrapper
 from .config import TrainConfig
+from .source import Source
 from .splits import Splits
-from .subject import Source, Subject
+from .subject import Subject
 
 
 def label_loss(config: TrainConfig, source: Source) -> Any:

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from .. import metrics
 from .._version import __version__
+from ..checks import checked_scores
 from ..report.results import View
-from ..scores import checked_scores
 from .config import DataSettings, TrainConfig
-from .subject import Source
+from .source import Source
 
 _SINGLE_CURVES = 5
 

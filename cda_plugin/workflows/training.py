@@ -17,7 +17,8 @@ from .finishing import Finish, checked_destination
 from .loop import Loop, create_optimizer
 from .objective import Distillation, label_loss, load_teacher
 from .run_folder import check_run_folder, end_run, running
-from .subject import Source, Subject
+from .source import Source
+from .subject import Subject
 from .training_data import open_training_data
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..checks import IGNORE_INDEX
 from ..counts import count_classes
 from ..data.cuts import divide, long_tail_sizes, take_per_class
 from ..data.examples import Examples, class_names, number_of_classes
@@ -9,11 +10,10 @@ from ..data.labels import LabelCodec
 from ..data.sources import open_dataset, open_split_files
 from ..errors import InputError
 from ..files import public_name
-from ..scores import IGNORE_INDEX
 from .config import TrainConfig
 from .finishing import halves
+from .source import Source
 from .splits import Splits, choose_splits
-from .subject import Source
 
 # Held out of the training rows, half to calibrate and half to score, where a data set has no other split.
 _HELD_OUT_SHARE = 0.2

@@ -1,0 +1,53 @@
+"""Tensors from whatever users pass, without copying."""
+
+import warnings
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .errors import InputError
+
+ArrayLike: TypeAlias = Any
+"""A tensor, a NumPy array (memory-mapped or not) or nested lists."""
+
+
+def as_tensor(values: ArrayLike, argument: str) -> Tensor:
+    """A view of `values` as a tensor, outside any autograd graph."""
+    if isinstance(values, Tensor):
+        tensor = values.detach()
+    elif isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+        tensor = _stack(values, argument)
+    else:
+        tensor = _from_array(values, argument)
+    # Apple's GPUs have no float64, which the sums over rows need.
+    return tensor.cpu() if tensor.is_mps else tensor
+
+
+def _stack(rows: ArrayLike, argument: str) -> Tensor:
+    if len({row.shape for row in rows}) > 1:
+        raise InputError(f"{argument} has rows of different lengths. Pass one value per class in each row.")
+    return torch.stack(tuple(rows)).detach()
+
+
+def _from_array(values: ArrayLike, argument: str) -> Tensor:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{argument} has rows of different lengths. Pass a rectangular array.") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{argument} is {str(values)[:60]!r}. Pass numbers as a tensor, an array or lists.")
+    if array.dtype.kind == "u" and array.itemsize > 1:
+        array = array.astype(np.int64)
+    if not array.dtype.isnative or any(stride < 0 for stride in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if array.flags.writeable:
+        return torch.from_numpy(array)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns of read-only arrays, and we only read
+        return torch.from_numpy(array)
+
+
+def working_dtype(values: Tensor) -> torch.dtype:
+    return torch.float64 if values.dtype == torch.float64 else torch.float32
