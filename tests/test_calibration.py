@@ -116,6 +116,19 @@ def test_auto_does_no_harm_to_a_calibrated_model(classes, separation, rows, reba
     assert totals["auto"] < 1.01 * totals["ts"]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_auto_recovers_where_a_large_bias_defeats_a_temperature(multi_label):
+    truth, labels = calibrated_logits(3000, 50)
+    if multi_label:
+        truth = 2 * torch.randn(3000, 50) - 5
+        labels = torch.bernoulli(truth.sigmoid())
+    logits = truth + (9 if multi_label else 10 * torch.randn(50))
+    calibration = cda.fit_calibration(logits[:500], labels[:500], multi_label=multi_label)
+    best = cda.metrics.nll(logits=truth[500:], labels=labels[500:])
+    assert cda.metrics.nll(logits=calibration(logits[500:]), labels=labels[500:]) < 1.02 * best
+
+
 def test_multi_label_auto_recovers_rare_labels():
     rates = torch.logspace(-0.5, -3.5, 60)
     truth = 1.5 * torch.randn(6000, 60) + rates.logit()

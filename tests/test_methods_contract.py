@@ -5,6 +5,8 @@ import math
 import numpy as np
 import pytest
 import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from support.data import long_tailed_logits
 from torch.testing import assert_close
 
@@ -109,6 +111,25 @@ def test_degenerate_input_gives_a_finite_map(fit, logits, labels, counts):
     calibration = fit(logits, labels, counts, target_prior="uniform")
     assert (calibration.temperature > 0).all()
     same(calibration.probabilities(logits).sum(1), torch.ones(len(labels)))
+
+
+@given(
+    seed=st.integers(0, 9999),
+    rows=st.sampled_from([1, 2, 5, 20, 200]),
+    classes=st.sampled_from([1, 2, 3, 40]),
+    scale=st.sampled_from([0, 1e-4, 1, 20, 1e4]),
+    skill=st.sampled_from([-2, 0, 2, 9]),
+    multi_label=st.booleans(),
+)
+def test_any_input_gives_a_finite_map(fit, method, seed, rows, classes, scale, skill, multi_label):
+    torch.manual_seed(seed)
+    ids, multi_label = torch.randint(classes, [rows]), multi_label or classes == 1
+    assume(not (multi_label and method == "logit-adjust"))
+    hot = torch.rand(rows, classes) < torch.rand(classes) ** 3 if multi_label else torch.eye(classes)[ids]
+    logits = scale * (torch.randn(rows, classes) + skill * hot + 3 * torch.randn(classes))
+    counts = torch.randint(1000, [classes]) * (torch.rand(classes) < 0.8) + torch.eye(classes)[0]
+    calibration = fit(logits, hot if multi_label else ids, counts, multi_label=multi_label)
+    assert calibration(logits).isfinite().all()
 
 
 def test_a_known_map_is_recovered(fit, method):

@@ -6,27 +6,35 @@ from torch import Tensor
 from .evidence import choose_widths
 from .likelihood import Likelihood
 from .solver import FIXED, Solver, Widths
-from .temperature import fit_temperature
-from .trends import basis_of, class_trends
+from .temperature import search_temperature, warn_of
+from .trends import SCALE, basis_of, class_trends
 
 # Nats per row left to gain when the widths are judged again. The last is far below the sampling noise.
 _TOLERANCES = (1e-3, 1e-4, 1e-4, 1e-6)
 # A needless term costs about one nat over all rows, which is 1% of a summed NLL of 100. Below that sum
 # temperature scaling gets the benefit of the doubt, and above it the richer map does.
 _EVEN_ODDS_AT_NLL = 100
+_DECISIVE_NATS = 10
 
 
 def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor) -> np.ndarray:
     """Each class's scale and bias, for data whose class shares are `prior`."""
     scores = likelihood.scores
-    scale = 1 / fit_temperature(scores)
     offset, unseen = _label_noise(likelihood, prior)
-    trends = class_trends(likelihood, scale, class_counts, prior)
-    units = Widths(np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]))
-    groups = np.array([trend.group for trend in trends])
 
-    solver = Solver(likelihood, np.stack([np.full(scores.classes, scale), offset], 1), basis_of(trends))
-    solver.minimise(Widths(units.shared / 2, units.own * FIXED), _TOLERANCES[0])
+    def started_at(scale: float) -> tuple[Solver, Widths, np.ndarray]:
+        trends = class_trends(likelihood, scale, class_counts, prior)
+        units = Widths(np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]))
+        solver = Solver(likelihood, np.stack([np.full(scores.classes, scale), offset], 1), basis_of(trends))
+        solver.minimise(Widths(units.shared / 2, units.own * FIXED), _TOLERANCES[0])
+        return solver, units, np.array([trend.group for trend in trends])
+
+    temperature, problem = search_temperature(scores)
+    solver, units, groups = started_at(1 / temperature)
+    if scale := _much_sharper_scale(solver, units):
+        solver, units, groups = started_at(scale)
+    else:
+        warn_of(problem)
     for tolerance in _TOLERANCES[1:]:
         # With the class counts given, a bias is as noisy as the model is confident: the variance of an
         # intercept in a case-control study. It is never noise-free, since the trends do not fit exactly.
@@ -37,6 +45,23 @@ def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor)
     terms = solver.terms()
     terms[:, 1] -= offset
     return terms
+
+
+def _much_sharper_scale(solver: Solver, units: Widths) -> float | None:
+    """A better start, where a large bias made temperature scaling flatten the logits.
+
+    Every width is relative to the starting scale, so a start that is far too low would hold the fit back.
+    """
+    # All but the own scales and the trends of the scale; the common scale is the first trend.
+    free = ~solver.basis[:, SCALE].any(0) | (np.arange(len(units.shared)) == 0)
+    loose = Widths(units.shared * np.where(free, 1e3, 0.5), units.own * FIXED)
+    step, promised = solver.proposal(loose)
+    if solver.point[0] + step[0] < 1 or promised / 2 < _DECISIVE_NATS:
+        return None
+    pilot = Solver(solver.likelihood, solver.terms(), solver.basis)
+    scale = float(pilot.minimise(loose, _TOLERANCES[0])[:, SCALE].mean())
+    # With next to no loss left the rows are separable, and say nothing of the scale.
+    return scale if pilot.expansion.loss > _DECISIVE_NATS and scale > units.own[SCALE] else None
 
 
 def _label_noise(likelihood: Likelihood, prior: Tensor) -> tuple[np.ndarray, float]:

@@ -14,7 +14,7 @@ from .auto import fit_auto
 from .likelihood import Likelihood
 from .priors import observed_prior, smoothed_prior
 from .solver import FIXED, Solver, Widths
-from .temperature import fit_temperature
+from .temperature import fit_temperature, logit_spread
 from .trends import BIAS, SCALE, Trend, basis_of
 
 # A prior this wide changes no fit that the data determine, and keeps an absent class finite.
@@ -107,8 +107,9 @@ def vector(problem: Problem) -> np.ndarray:
 
 def _fit_free(problem: Problem, own_scale: float) -> np.ndarray:
     start = _terms(problem, fit_temperature(problem.likelihood.scores))
-    trends = [Trend(SCALE, start[:, SCALE], _FREE), Trend(BIAS, np.ones(len(start)), _FREE)]
-    widths = Widths(np.full(2, _FREE), np.array([own_scale * start[0, SCALE], _FREE]))
+    unit = max(start[0, SCALE], 1 / logit_spread(problem.likelihood.scores))  # a large bias shrinks the start
+    trends = [Trend(SCALE, np.full(len(start), unit), _FREE), Trend(BIAS, np.ones(len(start)), _FREE)]
+    widths = Widths(np.full(2, _FREE), np.array([own_scale * unit, _FREE]))
     return Solver(problem.likelihood, start, basis_of(trends)).minimise(widths)
 
 

@@ -106,14 +106,18 @@ class Solver:
         shared, own = self.split(self.point if point is None else point)
         return self.start + self.basis @ shared + own
 
+    def proposal(self, widths: Widths) -> tuple[np.ndarray, float]:
+        """The next step, and the slope of the objective along it: twice what the step should gain."""
+        gradient = self._pulled_back(self.expansion.gradient) + widths.precision_times(self.point)
+        step = -self._inverse_curvature_times(gradient, widths)
+        return step, float(-gradient @ step)
+
     def minimise(self, widths: Widths, tolerance: float = CONVERGED) -> np.ndarray:
         """Step until less than `tolerance` nats a row are left to gain, and return the terms."""
         enough = tolerance * self.likelihood.scores.rows
-        while True:
-            gradient = self._pulled_back(self.expansion.gradient) + widths.precision_times(self.point)
-            step = -self._inverse_curvature_times(gradient, widths)
-            if not self._advance(step, -gradient @ step, widths, enough):
-                return self.terms()
+        while self._advance(*self.proposal(widths), widths, enough):
+            pass
+        return self.terms()
 
     def _pulled_back(self, gradient: np.ndarray) -> np.ndarray:
         flat = gradient.ravel()

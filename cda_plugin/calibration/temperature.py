@@ -55,13 +55,26 @@ class _Objective:
 
 
 def fit_temperature(scores: Scores, bias: Tensor | None = None) -> float:
-    """The `T` that minimises the NLL of `logits / T + bias`, or a bounded one where there is no minimum."""
+    """The `T` that minimises the NLL of `logits / T + bias`, or a bounded one, with a warning."""
+    temperature, problem = search_temperature(scores, bias)
+    warn_of(problem)
+    return temperature
+
+
+def warn_of(problem: str | None) -> None:
+    if problem:
+        message = f"The temperature had to be bounded: {problem}. Check the labels, or add rows."
+        warnings.warn(message, CalibrationWarning, stacklevel=3)
+
+
+def search_temperature(scores: Scores, bias: Tensor | None = None) -> tuple[float, str | None]:
+    """The temperature, and why it is not a minimum if it is not."""
     objective = _Objective(scores, None if bias is None else bias.to(scores.device, scores.dtype))
     sample = objective
     if scores.rows * scores.classes > _WARM_START_ABOVE:
         rows = torch.arange(0, scores.rows, _WARM_START_STRIDE, device=scores.device)
         sample = _Objective(scores.subset(rows), objective.bias)
-    spread = _spread(sample.scores)
+    spread = logit_spread(sample.scores)
     low, high = 1e-2 / spread, 1e4 / spread
     start, problem = min(max(1.0, 0.5 / spread), 5 / spread), None
 
@@ -76,12 +89,7 @@ def fit_temperature(scores: Scores, bias: Tensor | None = None) -> float:
         inverse = _newton(objective, start, low, high)
         if not low * 1.01 < inverse < high / 1.01:
             problem = "the logits predict these labels no better than chance, so NLL has no finite minimum"
-    if problem:
-        message = (
-            f"The temperature is bounded at {1 / inverse:.4g}: {problem}. Check the labels, or add rows."
-        )
-        warnings.warn(message, CalibrationWarning, stacklevel=2)
-    return 1 / inverse
+    return 1 / inverse, problem
 
 
 def _newton(
@@ -105,7 +113,7 @@ def _newton(
     return inverse
 
 
-def _spread(scores: Scores) -> float:
+def logit_spread(scores: Scores) -> float:
     """The size of a typical logit, which makes the search the same for logits of any scale."""
     for _, chunk in scores.chunks():
         chunk = chunk[:: 1 + chunk.numel() // 4096]
