@@ -1,8 +1,11 @@
 """The default method: a scale and a bias per class, shrunk towards trends that the classes share."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
+from ..counts import log_counts
 from .evidence import choose_widths
 from .likelihood import Likelihood
 from .solver import FIXED, Solver, Widths
@@ -15,6 +18,9 @@ _TOLERANCES = (1e-3, 1e-4, 1e-4, 1e-6)
 # temperature scaling gets the benefit of the doubt, and above it the richer map does.
 _EVEN_ODDS_AT_NLL = 100
 _DECISIVE_NATS = 10
+# The evidence judges each class with the others held fixed. Under a softmax, rival classes have by then
+# absorbed part of its departure from the trends, so its own widths come out too narrow.
+_RIVALRY = 1.5
 
 
 def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor) -> np.ndarray:
@@ -22,9 +28,14 @@ def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor)
     scores = likelihood.scores
     offset, unseen = _label_noise(likelihood, prior)
 
+    sizes = np.zeros(1) if class_counts is None or scores.multi_label else log_counts(class_counts).numpy()
+    rarity = np.exp(sizes.mean() - sizes)
+
     def started_at(scale: float) -> tuple[Solver, Widths, np.ndarray]:
         trends = class_trends(likelihood, scale, class_counts, prior)
-        units = Widths(np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]))
+        units = Widths(
+            np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]), leeway=rarity
+        )
         solver = Solver(likelihood, np.stack([np.full(scores.classes, scale), offset], 1), basis_of(trends))
         solver.minimise(Widths(units.shared / 2, units.own * FIXED), _TOLERANCES[0])
         return solver, units, np.array([trend.group for trend in trends])
@@ -41,7 +52,10 @@ def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor)
         doubt = solver.expansion.curvature[:, 1, 1].sum() * (1 - 1 / scores.classes) / scores.rows
         bias_noise = max(0.1, 1 - doubt * (1 - unseen))
         odds = max(solver.expansion.loss, 1e-9) / _EVEN_ODDS_AT_NLL
-        solver.minimise(choose_widths(solver, units, groups, bias_noise, odds), tolerance)
+        widths = choose_widths(solver, units, groups, bias_noise, odds)
+        solver.minimise(
+            widths if scores.multi_label else replace(widths, own=widths.own * _RIVALRY), tolerance
+        )
     terms = solver.terms()
     terms[:, 1] -= offset
     return terms

@@ -35,15 +35,17 @@ class Widths:
     own: np.ndarray  # (2,), for scale and bias
     pivot: float = 0.0
     """The logit that a class's own scale leaves in place."""
+    leeway: np.ndarray | float = 1.0
+    """Each class's factor on the width of its own scale."""
 
     @cached_property
     def own_precision(self) -> np.ndarray:
-        independent = np.array([[1, 0], [self.pivot, 1]]) / self.own[:, None]
-        return independent.T @ independent
+        by_scale = np.multiply.outer((self.own[0] * self.leeway) ** -2, [[1, 0], [0, 0]])
+        return (by_scale + np.outer([self.pivot, 1], [self.pivot, 1]) / self.own[1] ** 2).reshape(-1, 2, 2)
 
     def precision_times(self, point: np.ndarray) -> np.ndarray:
         shared, own = point[: len(self.shared)], point[len(self.shared) :].reshape(-1, 2)
-        return np.concatenate([shared / self.shared**2, (own @ self.own_precision).ravel()])
+        return np.concatenate([shared / self.shared**2, times(self.own_precision, own).ravel()])
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Arrow:
 
 def times(blocks: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each class's 2x2 block times its vector."""
-    return np.einsum("kij,kj->ki", blocks, vectors)
+    return np.einsum("...ij,...j->...i", blocks, vectors)
 
 
 def _inverse_2x2(blocks: np.ndarray) -> np.ndarray:
