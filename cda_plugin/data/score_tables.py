@@ -1,6 +1,7 @@
 """Scores and labels in a table: one column per class, or one column of lists."""
 
 import re
+import warnings
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -43,18 +44,20 @@ def read_csv(path: Path, label_column: str | None) -> dict[str, Any]:
         )
     if repeated := {name for name in header if name and header.count(name) > 1}:
         raise InputError(f"{path} has the columns {listed(repeated)} twice. Rename or remove one.")
-    frame = pd.read_csv(
-        path,
-        sep=separator,
-        encoding="utf-8-sig",
-        skiprows=number + 1,
-        names=range(len(header) + 1),  # one spare, since pandas drops cells past the last name
-        index_col=False,
-        skipinitialspace=True,
-        keep_default_na=False,  # "NA" and "None" can be class names
-        na_values=[""],
-        low_memory=False,
-    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.ParserWarning)  # extra cells are refused below
+        frame = pd.read_csv(
+            path,
+            sep=separator,
+            encoding="utf-8-sig",
+            skiprows=number + 1,
+            names=range(len(header) + 1),  # one spare, since pandas drops cells past the last name
+            index_col=False,
+            skipinitialspace=True,
+            keep_default_na=False,  # "NA" and "None" can be class names
+            na_values=[""],
+            low_memory=False,
+        )
     if frame.pop(len(header)).notna().any():
         raise InputError(
             f"{path} has a row with more cells than the header. With decimal commas, separate by ';'."
