@@ -1,6 +1,7 @@
 """Training class counts: counting them, checking them, and grouping classes by them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -75,17 +76,25 @@ def holds_id_lists(rows: Any, num_classes: int | None) -> bool:
 
 def find_label_column(features: Mapping[str, Any], label_column: str | None = None) -> str:
     """The column of a `datasets` schema, or the key of a batch, that holds the labels."""
-    if label_column is not None:
-        candidates = [name for name in features if name == label_column]
-    else:
-        candidates = [name for name in features if name.lower() in LABEL_COLUMNS]
-        candidates = candidates or [name for name in features if class_names_of(features[name])]
+    usual = [name for name in features if name.lower() in LABEL_COLUMNS]
+    candidates = usual or [name for name in features if class_names_of(features[name])]
+    return choose_column("label", features, label_column, candidates)
+
+
+def choose_column(kind: str, columns: Collection[str], asked: str | None, candidates: list[str]) -> str:
+    """The column that the user asked for, or else the only candidate."""
+    if asked is not None:
+        candidates = [name for name in columns if name == asked]
     if len(candidates) != 1:
-        problem = (
-            f"There is no column {label_column!r}" if label_column else "Cannot tell which column has labels"
-        )
-        raise InputError(f"{problem}. Set label_column (--label-column) to one of {listed(features)}.")
+        problem = f"There is no column {asked!r}" if asked else f"Cannot tell which column has {kind}s"
+        raise InputError(f"{problem}. Set {kind}_column (--{kind}-column) to one of {listed(columns)}.")
     return candidates[0]
+
+
+def column_values(dataset: Any, column: str | None, first: int | None = None) -> list[Any]:
+    """One column of a `datasets` split as it is stored, or its `first` rows. No image is decoded."""
+    batches = dataset.with_format(None).select_columns([column]).iter(batch_size=first or 10_000)
+    return list(islice((value for batch in batches for value in batch[column]), first))
 
 
 def class_names_of(feature: Any) -> list[str] | None:
@@ -107,9 +116,8 @@ def _labels_of(source: Any, label_column: str | None) -> tuple[Any, list[str] | 
             )
         features = source.features or next(iter(source))
         column = find_label_column(features, label_column)
-        batches = source.with_format(None).select_columns([column]).iter(batch_size=10_000)
         names = class_names_of(features[column])
-        return [label for batch in batches for label in batch[column]], names
+        return column_values(source, column), names
     if not isinstance(source, torch.utils.data.Dataset):
         return (list(source) if isinstance(source, Sequence) else source), None
     if hasattr(source, "targets") and getattr(source, "target_transform", None) is None:

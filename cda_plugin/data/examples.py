@@ -12,8 +12,15 @@ from PIL import Image
 from torch import Tensor
 
 from ..checks import MAX_CLASSES, checked_class_ids
-from ..counts import class_names_of, find_label_column, holds_id_lists, names_used
-from ..errors import InputError, listed
+from ..counts import (
+    choose_column,
+    class_names_of,
+    column_values,
+    find_label_column,
+    holds_id_lists,
+    names_used,
+)
+from ..errors import InputError
 from ..tensors import as_tensor
 from .images import read_image
 from .labels import LabelCodec
@@ -22,17 +29,9 @@ _IMAGE_COLUMNS = ("image", "img", "images", "jpg", "png", "pixel_values")
 
 
 def find_image_column(features: Mapping[str, Any], image_column: str | None = None) -> str:
-    if image_column is not None:
-        candidates = [name for name in features if name == image_column]
-    else:
-        candidates = [name for name in features if isinstance(features[name], datasets.Image)]
-        candidates = candidates or [name for name in features if name.lower() in _IMAGE_COLUMNS]
-    if len(candidates) != 1:
-        problem = (
-            f"There is no column {image_column!r}" if image_column else "Cannot tell which column has images"
-        )
-        raise InputError(f"{problem}. Set image_column (--image-column) to one of {listed(features)}.")
-    return candidates[0]
+    typed = [name for name in features if isinstance(features[name], datasets.Image)]
+    candidates = typed or [name for name in features if name.lower() in _IMAGE_COLUMNS]
+    return choose_column("image", features, image_column, candidates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,21 +73,16 @@ class Examples:
 
     @cached_property
     def raw_labels(self) -> list[Any]:
-        batches = self.dataset.select_columns([self.label_column]).iter(batch_size=10_000)
-        return [label for batch in batches for label in batch[self.label_column]]
+        return column_values(self.dataset, self.label_column)
 
     def first_labels(self) -> list[Any]:
         """Enough raw labels to tell their form, without reading a stream to its end."""
-        return next(iter(self.dataset.select_columns([self.label_column]).iter(batch_size=100)))[
-            self.label_column
-        ]
+        return column_values(self.dataset, self.label_column, first=100)
 
     def labels(self, codec: LabelCodec, raw: Sequence[Any] | None = None) -> Tensor:
         """The labels in the model's terms: all of them, or `raw` ones that were read with the images."""
-        if self.declared_names not in (
-            None,
-            codec.dataset_names,
-        ):  # this split orders its classes differently
+        # A split may order its classes differently from the others.
+        if self.declared_names not in (None, codec.dataset_names):
             codec = LabelCodec(codec.classes, codec.names, self.declared_names)
         return codec.encode(self.raw_labels if raw is None else raw)
 

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from ..calibration.fit import check_options
 from ..calibration.priors import Prior
-from ..counts import class_names_of
+from ..counts import class_names_of, column_values
+from ..data.labels import LabelCodec
 from ..errors import InputError, check_choice, listed
 from .adapter import Adapter, logits_for
 from .folding import evaluating
@@ -54,7 +55,6 @@ def held_out_logits(
         return *predict_batches(model, batches, label_column), None
 
     from ..data.examples import Examples, codec_for
-    from ..data.labels import LabelCodec
 
     model_names = adapter.label_names() if adapter else None
     transformed = getattr(data, "format", {}).get("type") == "custom"
@@ -88,10 +88,9 @@ def _holds_single_rows(data: Any, label_column: str | None) -> bool:
 def _names_behind(labels: Tensor, dataset: Any, label_column: str | None) -> list[str] | None:
     """The data set's class names, unless a transform has put the labels in the model's terms already."""
     for column, feature in dataset.features.items():
-        if class_names_of(feature) and label_column in (None, column):
-            stored = dataset.with_format(None).select_columns([column]).iter(batch_size=10_000)
-            if [label for batch in stored for label in batch[column]] == labels.tolist():
-                return class_names_of(feature)
+        names = class_names_of(feature)
+        if names and label_column in (None, column) and column_values(dataset, column) == labels.tolist():
+            return names
     return None
 
 

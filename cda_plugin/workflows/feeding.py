@@ -15,6 +15,7 @@ from ..models.folding import probe
 from ..models.inference import default_workers, predict_images
 from .checkpoint import load_checkpoint, save_checkpoint
 from .config import TrainConfig
+from .process import this_shard
 
 FEATURES_FILE = "features.safetensors"
 SMALL_IMAGE_SIDE = 64
@@ -36,7 +37,6 @@ def single_head(adapter: Adapter) -> nn.Linear:
 
 
 def open_feed(config: TrainConfig, adapter: Adapter, train: Examples, accelerator: Accelerator) -> Feed:
-    shard = (accelerator.process_index, accelerator.num_processes)
     if config.mode == "head":
         head, file = single_head(adapter), config.output / FEATURES_FILE
         features = _features(adapter, head, train, config, accelerator, file)
@@ -48,7 +48,7 @@ def open_feed(config: TrainConfig, adapter: Adapter, train: Examples, accelerato
             batch = inputs if isinstance(inputs, Tensor) else inputs["pixel_values"]
             return ((batch.permute(0, 2, 3, 1) * pixels.std + pixels.mean) * 255).round().clamp(0, 255).byte()
 
-        images = predict_images(adapter, train, 256, config.workers, shard, as_bytes)[0].to(
+        images = predict_images(adapter, train, 256, config.workers, this_shard(), as_bytes)[0].to(
             accelerator.device
         )
         return Feed(
@@ -101,8 +101,9 @@ def _features(
             logits_for(adapter.model, inputs)
         return seen[-1].reshape(len(seen[-1]), -1, head.in_features).float().mean(1)
 
-    shard = (accelerator.process_index, accelerator.num_processes)
-    features, _ = predict_images(adapter, train, config.eval_batch_size, config.workers, shard, head_input)
+    features, _ = predict_images(
+        adapter, train, config.eval_batch_size, config.workers, this_shard(), head_input
+    )
     if accelerator.is_main_process:
         save_checkpoint(file, {"features": features})
     return features

@@ -18,6 +18,7 @@ from ..errors import InputError, explained
 from . import checkpoint
 from .config import TrainConfig
 from .feeding import Feed
+from .process import this_shard
 
 # The loss is read from the device, and the processes agree on a checkpoint, only this often.
 _STEPS_BETWEEN_LOOKS = 20
@@ -102,7 +103,7 @@ class Loop:
 
     def run(self) -> None:
         accelerator, first_step = self.accelerator, self._restore()
-        share = first_step, accelerator.process_index, accelerator.num_processes
+        share = first_step, *this_shard()
         batches = zip(
             self.schedule.draws(*share), self.feed.inputs.batches(self.schedule.draws(*share)), strict=True
         )

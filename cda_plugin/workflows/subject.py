@@ -16,7 +16,7 @@ from ..models.held_out import output_width
 from ..models.inference import predict_images
 from ..models.loading import adapter_for, load_model, local_folder
 from ..models.wrapper import CDATemperatureWrapper
-from .process import this_process
+from .process import this_process, this_shard
 
 
 @dataclass
@@ -48,9 +48,8 @@ class Subject:
 
     def logits(self, examples: Examples) -> tuple[Tensor, list[object]]:
         """Logits and raw labels. Each process runs a share of the batches, and all get every row."""
-        state = this_process()
-        shard, forward = (state.process_index, state.num_processes), partial(logits_for, self.wrapper)
-        return predict_images(self.adapter, examples, self.batch_size, self.workers, shard, forward)
+        forward = partial(logits_for, self.wrapper)
+        return predict_images(self.adapter, examples, self.batch_size, self.workers, this_shard(), forward)
 
     def rows(self, examples: Examples, codec: LabelCodec) -> Rows:
         logits, labels = self.logits(examples)
