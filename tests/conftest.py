@@ -1,9 +1,11 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from support.models import TINY_VIT
 
 settings.register_profile(
     "quick",
@@ -47,3 +49,23 @@ def model_folder(tmp_path_factory):
     from support.models import save_colour_model
 
     return save_colour_model(tmp_path_factory.mktemp("models") / "colours", ["dog", "eel", "cat"])
+
+
+@pytest.fixture
+def recipe(tmp_path, image_folder):
+    settings = {
+        "dataset": str(image_folder),
+        "model": "vit_tiny_patch16_224",
+        "model_args": TINY_VIT,
+        "mode": "scratch",
+    }
+    settings |= {
+        "image_size": 16,
+        "epochs": 3,
+        "batch_size": 11,
+        "optimizer": "momentum",
+        "lr": 0.02,
+        "eval_batch_size": 4,
+    }
+    (tmp_path / "recipe.yaml").write_text(json.dumps(settings))
+    return tmp_path / "recipe.yaml"

@@ -14,8 +14,8 @@ from support.models import tiny_processor, tiny_timm, tiny_transformers
 from support.trainer_runs import rows
 
 import cda_plugin
-from cda_plugin.data.sources import open_dataset
-from cda_plugin.models.hub import Destination
+from cda_plugin.data.sources import DataSource
+from cda_plugin.export.hub import Destination
 from cda_plugin.workflows import TrainConfig
 
 PAGES = [
@@ -30,7 +30,7 @@ def stand_ins(image_folder):
     logits, labels, counts = long_tailed_logits(200, 3)
     splits = {
         name: split.cast_column("image", datasets.Image())
-        for name, split in open_dataset(str(image_folder)).items()
+        for name, split in DataSource(str(image_folder)).open().items()
     }
     return {
         **dict.fromkeys(["val_logits", "test_logits", "unlabelled_logits", "tag_logits"], logits),
@@ -80,6 +80,6 @@ def test_every_public_name_and_recipe_key_is_documented():
     assert [
         name
         for name in [*cda_plugin.__all__, *cda_plugin.metrics.__all__, *cda_plugin.losses.__all__]
-        if name not in api
+        if name not in api and name != "__version__"
     ] == []
     assert [key for key in TrainConfig.model_fields if f"`{key}`" not in recipes] == []

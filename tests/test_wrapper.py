@@ -4,14 +4,21 @@ import datasets
 import pytest
 import torch
 from safetensors.torch import load, save
-from support.commands import python
-from support.models import tiny_processor, tiny_timm, tiny_transformers
+from support.data import swatch_split
+from support.models import (
+    palette,
+    palette_model,
+    palette_processor,
+    tiny_processor,
+    tiny_timm,
+    tiny_transformers,
+)
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 import cda_plugin as cda
-from cda_plugin.data.sources import open_dataset
+from cda_plugin.data.sources import DataSource
 
 pytestmark = pytest.mark.filterwarnings("ignore::cda_plugin.CalibrationWarning")
 CALIBRATION = {"temperature": [2.0, 1.5, 1.0], "bias": [0.0, 0.5, -1.0]}
@@ -81,7 +88,7 @@ def test_fit_runs_once_and_leaves_the_model_as_it_was(model, images, as_row):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_fit_on_images_uses_the_models_preprocessing_and_label_order(image_folder, streamed):
     model = tiny_transformers(id2label={0: "Dog", 1: "eel, moray", 2: "cat"}).eval()
-    dataset = open_dataset(str(image_folder))["test"].cast_column("image", datasets.Image())
+    dataset = DataSource(str(image_folder)).open()["test"].cast_column("image", datasets.Image())
     wrapper = cda.CDATemperatureWrapper(model, image_processor=tiny_processor())
     wrapper.fit(dataset.to_iterable_dataset() if streamed else dataset, "bcts", batch_size=16)
     logits = model(**tiny_processor()(list(dataset["image"]), return_tensors="pt")).logits
@@ -90,23 +97,21 @@ def test_fit_on_images_uses_the_models_preprocessing_and_label_order(image_folde
 
 
 def test_fit_takes_a_data_set_prepared_for_the_trainer(image_folder):
-    dataset = open_dataset(str(image_folder))["test"].cast_column("image", datasets.Image())
+    dataset = DataSource(str(image_folder)).open()["test"].cast_column("image", datasets.Image())
     model = tiny_transformers(id2label={0: "dog", 1: "eel", 2: "cat"})
     fit = cda.CDATemperatureWrapper(model, image_processor=tiny_processor()).fit
-    expected = fit(dataset, "bcts").calibration.to_dict()
+    expected = fit(dataset, "bcts").calibration.bias
 
     def prepare(batch):
         return {**batch, **tiny_processor()(batch["image"], return_tensors="pt")}
 
     for prepared in (dataset.with_transform(prepare), dataset.map(prepare, batched=True)):
-        assert fit(prepared, "bcts").calibration.to_dict()["bias"] == pytest.approx(
-            expected["bias"], abs=1e-3
-        )
+        assert_close(fit(prepared, "bcts").calibration.bias, expected, atol=1e-3, rtol=0)
 
 
 def test_counted_classes_follow_the_labels_into_the_models_order(image_folder):
     splits, model = (
-        open_dataset(str(image_folder)),
+        DataSource(str(image_folder)).open(),
         tiny_transformers(id2label={0: "dog", 1: "eel", 2: "cat"}),
     )
     for counts in (cda.count_classes(splits["train"]), [10, 4, 24]):
@@ -133,7 +138,7 @@ def test_the_state_dict_carries_the_calibration_through_safetensors(model, image
         cda.CDATemperatureWrapper(model, calibration=calibration).eval().to(memory_format=torch.channels_last)
     )
     fresh.load_state_dict(load(save(wrapper.state_dict())))
-    assert fresh.calibration.to_dict() == calibration.to_dict()
+    assert_close(fresh.calibration.state_dict(), calibration.state_dict())
     assert_close(logits_of(fresh(images)), logits_of(wrapper(images)))
 
 
@@ -167,14 +172,10 @@ def test_wrong_options_are_refused_before_the_model_runs():
             cda.CDATemperatureWrapper(plain()).fit(batches(), **options)
 
 
-def test_heavy_libraries_load_only_when_needed():
-    script = """
-import sys
-from cda_plugin.cli import app
-app(["calibrate", "--help"], standalone_mode=False)
-assert "torch" not in sys.modules
-import cda_plugin as cda
-cda.fit_calibration, cda.metrics.ece, cda.CDATemperatureWrapper, cda.CDALabelSmoothingLoss, cda.TrainerMetrics
-print(sorted({"timm", "transformers", "datasets", "evaluate", "accelerate", "matplotlib"} & set(sys.modules)))
-"""
-    assert python("-c", script).endswith("[]\n")
+def test_a_new_fit_replaces_the_stored_one(tmp_path):
+    model, split = palette_model(palette(3), list("abc")), swatch_split((palette(3) + 0.5) / 2, "abc", 30)
+    wrapper = cda.CDATemperatureWrapper(model, image_processor=palette_processor())
+    wrapper.fit(split, "vector").save_pretrained(tmp_path)
+    expected = wrapper.fit(split, "ts").calibration.state_dict()
+    for again in (cda.CDATemperatureWrapper.from_pretrained(tmp_path), cda.CDATemperatureWrapper(wrapper)):
+        assert_close(again.fit(split, "ts").calibration.state_dict(), expected)

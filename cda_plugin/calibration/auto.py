@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from ..counts import log_counts
+from ..task.amounts import log_counts
 from .evidence import choose_widths
 from .likelihood import Likelihood
 from .solver import FIXED, Solver, Widths
@@ -88,5 +89,9 @@ def _label_noise(likelihood: Likelihood, prior: Tensor) -> tuple[np.ndarray, flo
     if scores.multi_label:
         return np.zeros(scores.classes), 1.0
     seen = scores.label_counts.double().cpu()
-    unseen = float(prior[seen == 0].sum())
-    return ((1 - unseen) * seen / (scores.rows * prior) + unseen).log().numpy(), unseen
+    observed = (
+        torch.ones_like(seen, dtype=torch.bool) if likelihood.unobserved is None else ~likelihood.unobserved
+    )
+    prior = prior / prior[observed].sum()
+    unseen = float(prior[observed & (seen == 0)].sum())
+    return ((1 - unseen) * seen / (scores.rows * prior) + unseen).where(observed, 1).log().numpy(), unseen

@@ -1,22 +1,88 @@
 """Fit a calibration to held-out logits."""
 
 import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 
-from ..checks import checked_scores
-from ..counts import checked_counts
-from ..errors import InputError, check_choice, listed
-from ..scores import MASKED, Scores
-from ..tensors import ArrayLike
+from .._core.checks import check_not_probabilities, score_matrix
+from .._core.errors import InputError, check_choice, listed
+from .._core.scores import MASKED, Scores
+from .._core.tensors import ArrayLike, as_tensor
+from ..task import Labels, Predictions, Task
+from ..task.amounts import checked_counts, keyed_amounts, names_in
 from .likelihood import Likelihood
 from .map import Calibration
-from .methods import METHODS, Problem, calibration_prior, usable_methods
-from .priors import Prior, checked_prior
+from .methods import METHODS, Problem, usable_methods
+from .priors import Prior, calibration_prior, checked_prior
 
 # A class whose fitted scale is not positive gets this share of the largest, so its temperature is finite.
 _SMALLEST_SCALE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class FitOptions:
+    """The arguments of `fit_calibration` that are not rows. What is wrong for any task is refused at once."""
+
+    class_counts: ArrayLike = None
+    method: str = "auto"
+    target_prior: Prior = None
+    gamma: float | Literal["fit"] = 0.1
+    center: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        if self.class_counts is None and METHODS[self.method].needs_counts:
+            raise InputError(
+                f"Method {self.method!r} needs class_counts, the training examples per class, but it is None. "
+                "Pass them (--class-counts), or use method 'auto'."
+            )
+        if self.class_counts is not None:
+            keyed_amounts(self.class_counts, "class_counts")
+        if isinstance(self.target_prior, str):
+            check_choice("target_prior", self.target_prior, ["uniform"])
+        if self.gamma != "fit" and not (isinstance(self.gamma, int | float) and math.isfinite(self.gamma)):
+            raise InputError(f"gamma is {self.gamma!r}. Pass a finite number, or 'fit'.")
+
+    def for_task(self, task: Task) -> "FitOptions":
+        """The same with counts in the task's order, or an error. It needs no logits, so it can come first."""
+        if self.method not in (usable := usable_methods(bool(task.multi_label), has_counts=True)):
+            raise InputError(
+                f"Method {self.method!r} needs a softmax. For a multi-label model use {listed(usable)}."
+            )
+        if self.target_prior is not None:
+            checked_prior(self.target_prior, task)
+        return (
+            self
+            if self.class_counts is None
+            else replace(self, class_counts=checked_counts(self.class_counts, task))
+        )
+
+
+def fit(predictions: Predictions, options: FitOptions) -> Calibration:
+    """The one fit behind the function, the wrapper, the callback and the commands."""
+    scores, options = predictions.scores, options.for_task(predictions.task)
+    _check_labels_possible(scores)
+    method, counts = METHODS[options.method], options.class_counts
+    prior, unobserved = calibration_prior(scores, counts, method.follows_labels)
+    likelihood = Likelihood(scores, options.center and not scores.multi_label, unobserved)
+    with torch.autocast(scores.device.type, enabled=False):
+        scale, bias = torch.from_numpy(method.fit(Problem(likelihood, counts, prior, options.gamma))).T
+    calibration = Calibration(
+        1 / scale.clamp(min=_SMALLEST_SCALE * scale.abs().max()),
+        bias,
+        method=method.name,
+        center=likelihood.center,
+        task=predictions.task,
+        prior=prior,
+        class_counts=counts,
+        label_counts=scores.label_counts,
+        fitted_rows=predictions.row_ids,
+        fingerprint=predictions.fingerprint,
+    ).to(predictions.logits.device)
+    return calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
 
 
 def fit_calibration(
@@ -29,67 +95,51 @@ def fit_calibration(
     *,
     gamma: float | Literal["fit"] = 0.1,
     center: bool = True,
+    class_names: Sequence[str] | None = None,
 ) -> Calibration:
-    """Fit `z -> centre(z) / temperature + bias` to logits that the model was not trained on.
+    """Fit a `Calibration` to logits that the model was not trained on.
 
     Args:
         logits: Shape (rows, classes), on any device. A single column is a sigmoid.
-        labels: Class ids, or multi-hot rows with `multi_label=True`. Rows labelled -100 are left out.
-        class_counts: Training examples per class, if known.
-        method: "auto", "ts", "cda-ts", "logit-adjust", "bcts" or "vector".
-        target_prior: The class shares in deployment: None (as in these rows), "uniform", or a vector.
+        labels: Class ids or names, or multi-hot rows with `multi_label=True`. -100 and -1 mean unlabelled.
+        class_counts: Training examples per class, if known: in the logits' order, or by id or name.
+        method: "auto", or another of the manual's methods, such as "ts" or "cda-ts".
+        target_prior: The class shares in deployment: None (as in these rows), "uniform", or like the counts.
         gamma: For "cda-ts", the weight of class frequency in the temperature, or "fit".
         center: False gives the paper's literal formula, which depends on the logits' offset.
+        class_names: The name of each column. A DataFrame of logits brings its own.
 
     >>> calibration = fit_calibration([[2.0, 0.0]] * 4, [0, 0, 0, 1], method="ts")
     >>> round(float(calibration.temperature[0]), 4)
     1.8205
     """
-    scores = checked_scores(logits, None, labels, multi_label)
-    check_options(scores.classes, scores.multi_label, class_counts, method, target_prior, gamma)
-    _check_labels_possible(scores)
-    counts = None if class_counts is None else checked_counts(class_counts, scores.classes)
-    likelihood = Likelihood(scores, center and not scores.multi_label)
-    prior = calibration_prior(method, likelihood, counts)
-    with torch.autocast(scores.device.type, enabled=False):
-        scale, bias = torch.from_numpy(METHODS[method](Problem(likelihood, counts, prior, gamma))).T
-    calibration = Calibration(
-        1 / scale.clamp(min=_SMALLEST_SCALE * scale.abs().max()).to(scores.device),
-        bias,
-        method=method,
-        center=likelihood.center,
-        multi_label=scores.multi_label,
-        prior=prior,
-        class_counts=counts,
-        label_counts=scores.label_counts,
-    )
-    return calibration if target_prior is None else calibration.with_prior(target_prior)
+    options = FitOptions(class_counts, method, target_prior, gamma, center)
+    return fit(given_predictions(logits, labels, multi_label, class_names, class_counts), options)
 
 
-def check_options(
-    classes: int, multi_label: bool, class_counts: ArrayLike, method: str, target_prior: Prior, gamma: object
-) -> None:
-    """Everything about a fit that can be refused before any logits exist."""
-    check_choice("method", method, METHODS)
-    if method not in (usable := usable_methods(multi_label, has_counts=True)):
-        raise InputError(f"Method {method!r} needs a softmax. For a multi-label model use {listed(usable)}.")
-    if class_counts is not None:
-        checked_counts(class_counts, classes)
-    elif method not in usable_methods(multi_label, has_counts=False):
-        raise InputError(
-            f"Method {method!r} needs class_counts, the training examples per class, but it is None. "
-            "Pass them (--class-counts), or use method 'auto'."
-        )
-    if target_prior is not None:
-        checked_prior(target_prior, classes, multi_label)
-    if gamma != "fit" and not (isinstance(gamma, int | float) and math.isfinite(gamma)):
-        raise InputError(f"gamma is {gamma!r}. Pass a finite number, or 'fit'.")
+def given_predictions(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    multi_label: bool,
+    names: Sequence[str] | None,
+    class_counts: ArrayLike,
+) -> Predictions:
+    """A caller's arrays, named by `names`, else by a DataFrame's columns, else as the counts are."""
+    values = score_matrix(logits, "logits")
+    check_not_probabilities(values, "logits")
+    if names is None and all(isinstance(column, str) for column in getattr(logits, "columns", [None])):
+        names = list(logits.columns)
+    classes = values.shape[1]
+    task = Task.of(classes, names_in(class_counts, classes) if names is None else names, bool(multi_label))
+    if isinstance(labels, Iterable) and isinstance(next(iter(labels), None), str):
+        labels = Labels.of(labels).in_task(task)
+    return Predictions(values, as_tensor(labels, "labels"), task)
 
 
 def _check_labels_possible(scores: Scores) -> None:
     if scores.multi_label:
         chunks = scores.chunks() if scores.has_masks else ()
-        impossible = any(((chunk <= MASKED) & scores.labels[rows].bool()).any() for rows, chunk in chunks)
+        impossible = any(((chunk <= MASKED) & scores.present(rows)).any() for rows, chunk in chunks)
     else:
         impossible = bool((scores.at(scores.labels) <= MASKED).any())
     if impossible:

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..kernels import LOG2_E, column_sums
-from ..scores import MASKED, Scores
+from .._core.kernels import LOG2_E, column_sums
+from .._core.scores import MASKED, Scores
 from .map import row_means
 
 
@@ -29,6 +29,8 @@ class Likelihood:
 
     scores: Scores
     center: bool
+    unobserved: Tensor | None = None
+    """Classes that the rows leave out. Their absence says nothing, so the softmax runs over the others."""
 
     @cached_property
     def _row_means(self) -> Tensor:
@@ -56,6 +58,8 @@ class Likelihood:
         scores = self.scores
         scale, bias = torch.from_numpy(terms.T.copy()).to(scores.device, scores.dtype)
         to_residuals_ = _to_sigmoid_residuals_ if scores.multi_label else _to_softmax_residuals_
+        if self.unobserved is not None:
+            bias = bias.masked_fill(self.unobserved.to(bias.device), -1e30)
         sums = torch.zeros(5, scores.classes, dtype=torch.float64, device=scores.device)
         loss = sums.new_zeros(())
         for rows, logits, mask, (mapped, variance) in self.chunks():
@@ -86,7 +90,7 @@ def _to_softmax_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> 
 
 
 def _to_sigmoid_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:
-    labels = labels.to(mapped.dtype)
+    labels = labels.clamp(min=0).to(mapped.dtype)
     loss = F.binary_cross_entropy_with_logits(mapped, labels, reduction="none").sum(1)
     probs = mapped.sigmoid_()
     torch.addcmul(probs, probs, probs, value=-1, out=variance)

@@ -1,4 +1,4 @@
-"""The one map that every method fits: `z -> centre(z) / temperature + bias`."""
+"""The one affine map that every method fits."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -8,16 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError, explained
-from ..files import read_text, write_text
-from ..scores import MASKED
-from ..tensors import ArrayLike, as_tensor, working_dtype
+from .._core.errors import InputError, explained
+from .._core.scores import MASKED
+from .._core.tensors import ArrayLike, as_tensor, working_dtype
+from ..task import Task
 from .priors import Prior, checked_prior, prior_logits
+from .stored import ADVICE, read_stored, write_stored
 
-FORMAT_VERSION = 1
-FILE_NAME = "calibration.json"
-_SETTINGS = ("method", "center", "multi_label", "prior_source")
-_VECTORS = ("temperature", "bias", "prior", "class_counts", "label_counts")
+_ARRAYS = ("temperature", "bias", "mixing", "prior", "class_counts", "label_counts", "fitted_rows")
+_SETTINGS = ("method", "center", "prior_source", "fingerprint")
 
 
 def row_means(logits: Tensor) -> Tensor:
@@ -32,14 +31,19 @@ def centred(logits: Tensor) -> Tensor:
 
 
 class Calibration(nn.Module):
-    """A fitted calibration. Call it on logits to get calibrated logits, in at least float32.
+    """The frozen map `x / temperature + x @ mixing.T + bias`, where `x` is the raw logits, centred.
+
+    Call it on logits to get calibrated logits, in at least float32.
 
     Attributes:
         temperature, bias: One value per class.
+        mixing: (K, K), what each logit says of the other classes; or None.
+        task: The classes that it was fitted for.
         prior: The class shares (multi-label: positive rates) that the probabilities are meant for.
         prior_source: Where `prior` came from: "calibration", "uniform", "given" or "estimated".
         class_counts: The training counts, if they were known.
         label_counts: The calibration rows of each class.
+        fitted_rows, fingerprint: Hashes of those rows and of the uncalibrated weights, if they were known.
 
     >>> Calibration(temperature=[2.0, 2.0], bias=[0.0, 1.0])([[3.0, -1.0]]).tolist()
     [[1.0, 0.0]]
@@ -47,40 +51,63 @@ class Calibration(nn.Module):
 
     temperature: Tensor
     bias: Tensor
+    mixing: Tensor | None
     prior: Tensor | None
     class_counts: Tensor | None
     label_counts: Tensor | None
+    fitted_rows: Tensor | None
 
     def __init__(
         self,
         temperature: ArrayLike,
         bias: ArrayLike = None,
         *,
+        mixing: ArrayLike = None,
         method: str = "custom",
         center: bool = True,
         multi_label: bool = False,
+        task: Task | None = None,
         prior: ArrayLike = None,
         prior_source: str = "calibration",
         class_counts: ArrayLike = None,
         label_counts: ArrayLike = None,
+        fitted_rows: Tensor | None = None,
+        fingerprint: str | None = None,
     ) -> None:
         super().__init__()
         temperature = as_tensor(temperature, "temperature")
+        self.task = task or Task.of(temperature.numel(), multi_label=bool(multi_label))
+        self.method, self.prior_source, self.fingerprint = method, prior_source, fingerprint
+        self.center = bool(center) and not self.multi_label
         bias = torch.zeros_like(temperature) if bias is None else bias
         for name, values in zip(
-            _VECTORS, (temperature, bias, prior, class_counts, label_counts), strict=True
+            _ARRAYS, (temperature, bias, mixing, prior, class_counts, label_counts), strict=False
         ):
-            vector = None if values is None else _checked_vector(values, name, temperature)
-            self.register_buffer(name, vector)
+            shape = (self.num_classes,) * (2 if name == "mixing" else 1)
+            self.register_buffer(name, None if values is None else _checked(values, name, shape, temperature))
         if not (self.temperature > 0).all():
             raise InputError(f"temperature holds {self.temperature.min().item()}. Pass positive values.")
-        self.method, self.prior_source = method, prior_source
-        self.multi_label = bool(multi_label) or len(temperature) == 1
-        self.center = bool(center) and not self.multi_label
+        self.register_buffer(
+            "fitted_rows", None if fitted_rows is None else fitted_rows.to(temperature.device)
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        built = "fitted_rows" in vars(self).get("_buffers", ()) and not hasattr(self, "_is_replica")
+        if built and name in (*_ARRAYS, *_SETTINGS, "task"):
+            raise AttributeError(f"A Calibration is frozen. Make another with replace({name}=...).")
+        super().__setattr__(name, value)
 
     @property
     def num_classes(self) -> int:
-        return len(self.temperature)
+        return len(self.task.names)
+
+    @property
+    def multi_label(self) -> bool:
+        return bool(self.task.multi_label)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return list(self.task.names) if self.task.named else None
 
     def forward(self, logits: ArrayLike) -> Tensor:
         if not isinstance(logits, Tensor):
@@ -90,96 +117,84 @@ class Calibration(nn.Module):
                 f"logits has shape {tuple(logits.shape)}, but there are {self.num_classes} classes. "
                 "Pass logits from the model that this was fitted for."
             )
-        logits = logits.to(working_dtype(logits))
-        if self.center:
-            logits = centred(logits)
-        return torch.addcdiv(self.bias.to(logits), logits, self.temperature.to(logits))
+        mapped = self.linear(logits.to(working_dtype(logits)))
+        return mapped + self.bias.to(mapped.device)
+
+    def linear(self, logits: Tensor) -> Tensor:
+        """The map without its bias. A masked logit stays masked, and says nothing of other classes."""
+        features = centred(logits) if self.center else logits
+        mapped = features / self.temperature.to(logits.device)
+        if self.mixing is None:
+            return mapped
+        features = torch.where(logits > MASKED, features, 0)
+        with torch.autocast(logits.device.type if logits.device.type != "meta" else "cpu", enabled=False):
+            return mapped + features @ self.mixing.to(logits.device).to(logits.dtype).T
 
     def probabilities(self, logits: ArrayLike) -> Tensor:
         """The calibrated probabilities: a softmax, or a sigmoid for a multi-label calibration."""
         return self(logits).sigmoid() if self.multi_label else self(logits).softmax(-1)
 
     def with_prior(self, prior: Prior, *, source: str | None = None) -> "Calibration":
-        """The same map aimed at other class shares: "uniform", or one share or count per class."""
+        """The same map aimed at other class shares: "uniform", or a share or count for each class."""
         if self.prior is None:
             raise InputError("This calibration has no prior to move from. Fit it, or build it with prior=.")
-        target = checked_prior(prior, self.num_classes, self.multi_label)
-        shift = prior_logits(target, self.multi_label) - prior_logits(
-            self.prior.cpu().double(), self.multi_label
-        )
+        target = checked_prior(prior, self.task)
+        new, old = (prior_logits(shares, self.multi_label) for shares in (target, self.prior.cpu().double()))
         source = source or ("uniform" if isinstance(prior, str) else "given")
-        return self.replace(bias=self.bias.cpu() + shift, prior=target, prior_source=source)
-
-    def then(self, second: "Calibration") -> "Calibration":
-        """This map followed by `second`, which must not centre, as one map."""
-        if second.center:
-            raise InputError("The second calibration centres its input. Fit it with center=False.")
-        temperature = self.temperature.to(second.temperature) * second.temperature
-        return second.replace(temperature=temperature, bias=second(self.bias), center=self.center)
+        return self.replace(bias=self.bias.cpu() + new - old, prior=target, prior_source=source)
 
     def replace(self, **changes: Any) -> "Calibration":
-        return Calibration(**{name: getattr(self, name) for name in _VECTORS + _SETTINGS} | changes)
+        return Calibration(**{name: getattr(self, name) for name in (*_ARRAYS, *_SETTINGS, "task")} | changes)
 
-    def to_dict(self) -> dict[str, Any]:
-        vectors = {name: getattr(self, name) for name in _VECTORS}
-        return {
-            "format_version": FORMAT_VERSION,
-            **{name: getattr(self, name) for name in _SETTINGS},
-            **{name: None if vector is None else vector.tolist() for name, vector in vectors.items()},
-        }
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Its settings, which JSON can hold, and its arrays."""
+        settings = {name: getattr(self, name) for name in (*_SETTINGS, "multi_label", "class_names")}
+        return settings, dict(self.named_buffers(remove_duplicate=False))
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Calibration":
-        with explained("This is not a saved calibration", f"Use a {FILE_NAME} written by cda_plugin."):
-            if stored["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"This calibration has format version {stored['format_version']}, newer than "
-                    f"version {FORMAT_VERSION} that this release reads. Upgrade cda_plugin."
-                )
-            return cls(**{name: stored[name] for name in _VECTORS + _SETTINGS})
+    def from_state(cls, settings: Mapping[str, Any], arrays: Mapping[str, Tensor]) -> "Calibration":
+        with explained("This is not a saved calibration", ADVICE):
+            task = Task.of(len(arrays["temperature"]), settings.get("class_names"), settings["multi_label"])
+            known: dict[str, Any] = {name: settings[name] for name in _SETTINGS if name in settings}
+            known |= {name: arrays[name] for name in _ARRAYS if name in arrays}
+            return cls(task=task, **known)
 
     def save(self, path: str | Path) -> None:
-        write_text(Path(path), json.dumps(self.to_dict()))
+        """Write a JSON file, and its arrays beside it under the same name with .safetensors."""
+        write_stored(Path(path), *self.state())
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
         """Read a `calibration.json`, or the one in a folder."""
-        return cls.from_dict(read_stored(Path(path)))
+        return cls.from_state(*read_stored(Path(path)))
 
     # Settings travel in state dicts as bytes, since safetensors stores nothing but tensors.
     def get_extra_state(self) -> Tensor:
-        settings = json.dumps({name: getattr(self, name) for name in _SETTINGS})
-        return torch.tensor(list(settings.encode()), dtype=torch.uint8)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        settings = json.loads(bytes(state.tolist()))
-        for name in _SETTINGS:
-            setattr(self, name, settings[name])
+        return torch.tensor(list(json.dumps(self.state()[0]).encode()), dtype=torch.uint8)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        if prefix + "temperature" in state_dict:
-            for name in _VECTORS:
-                stored = state_dict.get(prefix + name)
-                setattr(self, name, None if stored is None else self.bias.new_empty(stored.shape))
-        super()._load_from_state_dict(state_dict, prefix, *args)
+        """Take the stored map whole, whichever arrays it has."""
+        arrays = {
+            name.removeprefix(prefix): array for name, array in state_dict.items() if name.startswith(prefix)
+        }
+        if "_extra_state" not in arrays:
+            return super()._load_from_state_dict(state_dict, prefix, *args)
+        stored = Calibration.from_state(json.loads(bytes(arrays["_extra_state"].tolist())), arrays)
+        vars(self).update({name: getattr(stored, name) for name in (*_SETTINGS, "task")})
+        self._buffers.update(stored.to(self.bias.device)._buffers)
+        return None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Calibration":
         # Follow a model to its device, but not into half precision, which would change the map.
-        return super()._apply(lambda vector: vector.to(fn(vector).device), recurse)
+        return super()._apply(lambda array: array.to(fn(array).device), recurse)
 
     def extra_repr(self) -> str:
         low, high = self.temperature.aminmax()
         return f"method={self.method!r}, classes={self.num_classes}, temperature={low:.4g} to {high:.4g}"
 
 
-def read_stored(path: Path) -> dict[str, Any]:
-    file = path / FILE_NAME if path.is_dir() else path
-    with explained(f"Cannot read {file}", f"Use a {FILE_NAME} written by cda_plugin."):
-        return dict(json.loads(read_text(file)))
-
-
-def _checked_vector(values: ArrayLike, name: str, like: Tensor) -> Tensor:
-    vector = as_tensor(values, name).to(like.device, torch.float32, copy=True)
-    if vector.ndim != 1 or vector.shape != like.shape or not vector.isfinite().all():
-        raise InputError(f"{name} (shape {tuple(vector.shape)}) must hold one finite value per class.")
-    return vector
+def _checked(values: ArrayLike, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    array = as_tensor(values, name).to(torch.float32, copy=True).to(like.device)
+    if array.shape != shape or not array.isfinite().all():
+        raise InputError(f"{name} has shape {tuple(array.shape)}. Pass finite values of shape {shape}.")
+    return array

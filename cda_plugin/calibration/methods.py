@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..counts import frequency, log_counts
-from ..errors import InputError
+from .._core.errors import InputError
+from ..task.amounts import frequency, log_counts
 from .auto import fit_auto
 from .likelihood import Likelihood
-from .priors import observed_prior, smoothed_prior
 from .solver import FIXED, Solver, Widths
 from .temperature import fit_temperature, logit_spread
 from .trends import BIAS, SCALE, Trend, basis_of
@@ -31,7 +29,7 @@ class Problem:
 
     @property
     def known_counts(self) -> Tensor:
-        assert self.class_counts is not None  # fit_calibration has refused the methods that need them
+        assert self.class_counts is not None  # FitOptions has refused the methods that need them
         return self.class_counts
 
 
@@ -113,26 +111,36 @@ def _fit_free(problem: Problem, own_scale: float) -> np.ndarray:
     return Solver(problem.likelihood, start, basis_of(trends)).minimise(widths)
 
 
-METHODS: dict[str, Callable[[Problem], np.ndarray]] = {
-    "auto": auto,
-    "ts": ts,
-    "cda-ts": cda_ts,
-    "logit-adjust": logit_adjust,
-    "bcts": bcts,
-    "vector": vector,
+@dataclass(frozen=True)
+class Method:
+    """All that the commands, the report and the contract tests know of a method."""
+
+    name: str
+    fit: Callable[[Problem], np.ndarray]
+    needs_counts: bool = False
+    serves_sigmoids: bool = True
+    has_bias: bool = True
+    """Without one, the model's own class bias stays, and would read as a shift of the prior."""
+    follows_labels: bool = False
+    """Free biases aim at the labels' own shares, noise included."""
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("auto", auto),
+        Method("ts", ts, has_bias=False),
+        Method("cda-ts", cda_ts, needs_counts=True, has_bias=False),
+        Method("logit-adjust", logit_adjust, needs_counts=True, serves_sigmoids=False),
+        Method("bcts", bcts, follows_labels=True),
+        Method("vector", vector, follows_labels=True),
+    )
 }
 
 
 def usable_methods(multi_label: bool, has_counts: bool) -> list[str]:
-    """The methods that apply to a kind of problem."""
-    unusable = {"logit-adjust"} if multi_label else set()
-    return [name for name in METHODS if name not in (unusable if has_counts else {"cda-ts", "logit-adjust"})]
-
-
-def calibration_prior(method: str, likelihood: Likelihood, class_counts: Tensor | None) -> Tensor:
-    """The class shares that a method's fit is aimed at. Free biases follow the labels, noise included."""
-    scores = likelihood.scores
-    seen = scores.label_counts.to("cpu", torch.float64)
-    if scores.multi_label or method in ("bcts", "vector"):
-        return observed_prior(seen, scores.rows, scores.multi_label)
-    return smoothed_prior(seen, class_counts)
+    return [
+        name
+        for name, method in METHODS.items()
+        if (has_counts or not method.needs_counts) and (method.serves_sigmoids or not multi_label)
+    ]

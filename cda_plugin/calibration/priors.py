@@ -1,38 +1,41 @@
 """Class priors: checking the user's, and reading one off the calibration labels."""
 
+import math
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from ..counts import checked_counts, log_counts
-from ..errors import InputError, check_choice
-from ..tensors import ArrayLike
+from .._core.errors import InputError, check_choice
+from .._core.scores import Scores
+from .._core.tensors import ArrayLike
+from ..task import Task
+from ..task.amounts import log_counts, per_label
 
 Prior: TypeAlias = str | ArrayLike
 
-# A share of exactly 0 would need an infinite bias, which no last layer can hold.
-_SMALLEST_SHARE = 1e-12
+NO_SHARE = 1e-12
+"""Stands for a share of 0, which would need an infinite bias that no last layer can hold."""
+# The odds, in nats, by which "these classes were left out" must beat "these classes are rare".
+_BEYOND_LUCK = math.log(100)
 
 
-def checked_prior(prior: Prior, classes: int, multi_label: bool) -> Tensor:
+def checked_prior(prior: Prior, task: Task) -> Tensor:
     """Class shares that sum to 1, or for a multi-label model each label's positive rate."""
     if isinstance(prior, str):
         check_choice("target_prior", prior, ["uniform"])
-        if multi_label and classes > 1:
+        if task.multi_label and task.classes > 1:
             raise InputError(
                 "target_prior 'uniform' has no meaning for a multi-label model. "
                 "Pass each label's positive rate, or no prior."
             )
-        return torch.full((classes,), 1 / max(classes, 2), dtype=torch.float64)
-    if classes == 1 and hasattr(prior, "__len__") and len(prior) == 2:
-        return checked_prior(prior, 2, multi_label=False)[1:]
-    shares = checked_counts(prior, classes, "target_prior")
-    if not multi_label:
-        return (shares / shares.sum()).clamp(min=_SMALLEST_SHARE)
+        prior = torch.ones(len(task.label_names))
+    shares = per_label(prior, task, "target_prior")
+    if not task.multi_label or len(shares) > task.classes:
+        return (shares / shares.sum()).clamp(NO_SHARE, 1 - 1e-6 if task.multi_label else 1)[-task.classes :]
     if shares.max() >= 1:
         raise InputError(f"target_prior holds {shares.max().item()}. Pass positive rates below 1.")
-    return shares.clamp(_SMALLEST_SHARE, 1 - 1e-6)
+    return shares.clamp(NO_SHARE, 1 - 1e-6)
 
 
 def prior_logits(prior: Tensor, multi_label: bool) -> Tensor:
@@ -40,30 +43,62 @@ def prior_logits(prior: Tensor, multi_label: bool) -> Tensor:
     return prior.logit() if multi_label else prior.log()
 
 
-def observed_prior(label_counts: Tensor, rows: int, multi_label: bool) -> Tensor:
-    """The labels' own shares, with half a row for a class that has none."""
-    if multi_label:
-        return label_counts.clamp(0.5, rows - 0.5) / rows
-    counts = label_counts.clamp(min=0.5)
-    return counts / counts.sum()
+def calibration_prior(
+    scores: Scores, class_counts: Tensor | None, as_seen: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The class shares that a fit is aimed at, and which classes the rows leave out, if any.
 
-
-def smoothed_prior(label_counts: Tensor, class_counts: Tensor | None) -> Tensor:
-    """The class shares behind the calibration labels, without their sampling noise.
-
-    The labels are Dirichlet-multinomial around `class_counts ** power`. The result averages over the power
-    and the concentration. Nine tenths of the prior belief lie on exactly balanced, or like the training set.
+    Classes that are absent beyond luck were not observed: they get the shares that the others' trend gives
+    them. `as_seen` keeps the labels' own shares, noise included, as free biases do.
     """
-    powers = torch.zeros(1) if class_counts is None else torch.linspace(-1.5, 1.5, 25)
-    trend = torch.zeros_like(label_counts) if class_counts is None else log_counts(class_counts)
-    means = (powers[:, None] * trend).softmax(1)
-    rows, classes = label_counts.sum(), len(label_counts)
-    strengths = classes * torch.tensor([0.25, 1, 4, 16, 64, 256, 1e7], dtype=torch.float64)
+    seen = scores.label_counts.cpu().double()
+    if scores.multi_label:
+        rows = scores.labelled_rows.cpu().clamp(min=1)
+        return seen.clamp(min=0.5).minimum(rows - 0.5) / rows, None
+    trend = None if class_counts is None else log_counts(class_counts)
+    shares, evidence = _smoothed(seen, trend, torch.ones_like(seen, dtype=torch.bool))
+    present, unobserved = seen > 0, None
+    if 1 < present.sum() < len(seen):
+        # A class that was left out is not taken to be commoner than any that was seen.
+        within = None if trend is None else trend.clamp(max=trend[present].max())
+        extended, without = _smoothed(seen, within, present)
+        if without - _cost_of_naming(present, trend) > evidence + _BEYOND_LUCK:
+            shares, unobserved = extended, ~present
+    if as_seen:
+        shares = torch.where(
+            present, seen, 0.5 if unobserved is None else shares * seen.sum() / shares[present].sum()
+        )
+    return shares / shares.sum(), unobserved
+
+
+def _cost_of_naming(present: Tensor, trend: Tensor | None) -> float:
+    """The nats that it takes to say which classes were left out: the rarest few, the commonest few, or any."""
+    classes, absent = len(present), int((~present).sum())
+    if trend is not None and trend.max() > trend.min():
+        ours, theirs = trend[present], trend[~present]
+        if theirs.max() <= ours.min() or theirs.min() >= ours.max():
+            return math.log(2 * classes)
+    return math.lgamma(classes + 2) - math.lgamma(absent + 1) - math.lgamma(classes - absent + 1)
+
+
+def _smoothed(label_counts: Tensor, trend: Tensor | None, observed: Tensor) -> tuple[Tensor, float]:
+    """The class shares behind the labels, without their sampling noise, and the log evidence of the labels.
+
+    The `observed` classes' labels are Dirichlet-multinomial around `class_counts ** power`. The result averages
+    over the power and the concentration. Nine tenths of the prior belief lie on exactly balanced, or like the
+    training set.
+    """
+    powers = torch.zeros(1) if trend is None else torch.linspace(-1.5, 1.5, 25)
+    log_means = powers[:, None] * (torch.zeros_like(label_counts) if trend is None else trend)
+    means = (log_means - log_means[:, observed].logsumexp(1, keepdim=True)).exp()
+    rows = label_counts.sum()
+    strengths = observed.sum() * torch.tensor([0.25, 1, 4, 16, 64, 256, 1e7], dtype=torch.float64)
     pseudo = strengths[:, None, None] * means
     log_evidence = ((pseudo + label_counts).lgamma() - pseudo.lgamma()).sum(2)
     log_evidence += (strengths.lgamma() - (strengths + rows).lgamma())[:, None]
     belief = torch.full_like(log_evidence, 1 / log_evidence.numel())
     usual = (powers == 0) | (powers == 1)
     belief[-1, usual] += 9 / int(usual.sum())
-    weights = (log_evidence + belief.log()).flatten().softmax(0)
-    return weights @ ((pseudo + label_counts) / (strengths[:, None, None] + rows)).flatten(0, 1)
+    joint = (log_evidence + belief.log()).flatten()
+    shares = torch.where(observed, (pseudo + label_counts) / (strengths[:, None, None] + rows), means)
+    return joint.softmax(0) @ shares.flatten(0, 1), float(joint.logsumexp(0))

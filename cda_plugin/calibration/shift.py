@@ -1,24 +1,23 @@
 """Estimate the class shares in deployment from unlabelled logits."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..checks import unlabelled_scores
-from ..counts import log_counts
-from ..errors import CalibrationWarning, InputError
-from ..scores import Scores
-from ..tensors import ArrayLike
+from .._core.checks import check_not_probabilities, unlabelled_scores
+from .._core.errors import InputError, warn
+from .._core.scores import Scores
+from .._core.tensors import ArrayLike
+from ..task.amounts import log_counts
 from .evidence import choose_widths
 from .likelihood import Expansion
 from .map import Calibration
+from .methods import METHODS
 from .solver import Solver, Widths
 from .trends import BIAS, Trend, basis_of
 
-METHODS_WITHOUT_BIAS = ("ts", "cda-ts")
 # Nats per row left to gain when the widths are judged again.
 _TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-7)
 
@@ -61,19 +60,17 @@ def estimate_prior(calibration: Calibration, unlabelled_logits: ArrayLike) -> Te
         raise InputError(
             "estimate_prior needs a fitted single-label calibration. Pass one from fit_calibration."
         )
-    if calibration.method in METHODS_WITHOUT_BIAS:
-        message = (
-            f"Method {calibration.method!r} leaves class bias in place, which reads as a shift. Use 'auto'."
-        )
-        warnings.warn(message, CalibrationWarning, stacklevel=2)
+    if calibration.method in METHODS and not METHODS[calibration.method].has_bias:
+        warn(f"Method {calibration.method!r} leaves class bias in place, which reads as a shift. Use 'auto'.")
     scores = unlabelled_scores(unlabelled_logits, "unlabelled_logits")
-    log_prior = calibration.prior.to("cpu", torch.float64).log().log_softmax(0)
+    check_not_probabilities(scores.values, "unlabelled_logits")
+    log_prior = calibration.prior.cpu().double().log().log_softmax(0)
     # The calibration's own error is shared by all rows, so they are worth no more than the rows it saw.
     seen = float("inf") if calibration.label_counts is None else float(calibration.label_counts.sum())
     mixture = _Mixture(scores, calibration, log_prior, 1 / (1 + scores.rows / seen))
 
     counts = calibration.class_counts
-    size = log_prior if counts is None else log_counts(counts.to(log_prior))
+    size = log_prior if counts is None else log_counts(counts.cpu().double())
     # The last trend lets the answer forget an uneven prior that the calibration was aimed at.
     trends = [Trend(BIAS, (values - values.mean()).numpy(), 1, 0) for values in (size, log_prior)]
     units = Widths(np.ones(len(trends)), np.ones(2))

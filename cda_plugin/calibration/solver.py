@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..scores import Scores
+from .._core.scores import Scores
 from .likelihood import Expansion
 
 # Nats per row that another step would gain: about the rounding error of float32.

@@ -1,15 +1,14 @@
 """The scalar temperature that minimises NLL, by safeguarded Newton steps on its inverse."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ..errors import CalibrationWarning
-from ..kernels import LOG2_E
-from ..scores import MASKED, Scores
+from .._core.errors import warn
+from .._core.kernels import LOG2_E
+from .._core.scores import MASKED, Scores
 
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
 _LAST_STEP = 1e-3
@@ -50,7 +49,7 @@ class _Objective:
 
     def _sigmoid_moments(self, logits: Tensor, rows: slice, inverse: float) -> tuple[Tensor, ...]:
         probs = (logits * inverse).sigmoid_()
-        slope = (probs - self.scores.labels[rows].to(probs.dtype)).mul_(logits).nansum(1)
+        slope = (probs - self.scores.present(rows).to(probs.dtype)).mul_(logits).nansum(1)
         return slope, (1 - probs).mul_(probs).mul_(logits).mul_(logits).nansum(1)
 
 
@@ -63,8 +62,7 @@ def fit_temperature(scores: Scores, bias: Tensor | None = None) -> float:
 
 def warn_of(problem: str | None) -> None:
     if problem:
-        message = f"The temperature had to be bounded: {problem}. Check the labels, or add rows."
-        warnings.warn(message, CalibrationWarning, stacklevel=3)
+        warn(f"The temperature had to be bounded: {problem}. Check the labels, or add rows.")
 
 
 def search_temperature(scores: Scores, bias: Tensor | None = None) -> tuple[float, str | None]:
@@ -128,6 +126,5 @@ def _all_correct(scores: Scores) -> bool:
     if not scores.multi_label:
         return bool((scores.at(scores.labels) == scores.top).all())
     return all(
-        torch.where(scores.labels[rows].bool(), chunk >= 0, chunk <= 0).all()
-        for rows, chunk in scores.chunks()
+        torch.where(scores.present(rows), chunk >= 0, chunk <= 0).all() for rows, chunk in scores.chunks()
     )

@@ -1,13 +1,13 @@
 """What classes have in common: the traits along which their scales and biases may trend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..counts import log_counts
-from ..kernels import column_sums
+from .._core.kernels import column_sums
+from ..task.amounts import log_counts
 from .likelihood import Likelihood
 
 SCALE, BIAS = 0, 1
@@ -58,7 +58,18 @@ def class_trends(
         bend = _centred(size**2) / 3
         trends += [Trend(BIAS, size, 1, FREQUENCY), Trend(SCALE, scale * size, 0.3, SLOPE)]
         trends += [Trend(BIAS, bend, 0.5, SHAPE), Trend(SCALE, scale * bend, 0.2, SLOPE)]
-    return trends
+    if likelihood.unobserved is None:
+        return trends
+    # Only a straight trend of the bias is followed beyond the classes that show it.
+    observed = ~likelihood.unobserved.numpy()
+    return [
+        trend
+        if (trend.part, trend.group) == (BIAS, FREQUENCY)
+        else replace(
+            trend, values=trend.values.clip(trend.values[observed].min(), trend.values[observed].max())
+        )
+        for trend in trends
+    ]
 
 
 def _logit_traits(likelihood: Likelihood, scale: float) -> tuple[np.ndarray, np.ndarray]:

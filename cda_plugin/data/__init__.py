@@ -1,1 +1,1 @@
-"""Data sets, labels and the files that users bring."""
+"""Data sets, splits, images and batches."""

@@ -14,8 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import InputError
-from .examples import Examples, load_in_order
+from .._core.errors import InputError
+from .batches import load_in_order
+from .split import Split
 
 
 class Draw(NamedTuple):
@@ -57,17 +58,17 @@ class SmallImages:
 class LargeImages:
     """Images decoded and augmented one at a time, in worker processes."""
 
-    examples: Examples
+    split: Split
     transform: Callable[[Any], Tensor]
     shortest_side: int
     """What a JPEG may be reduced to while decoding, without blurring the smallest crop."""
-    workers: int
+    workers: int | None
     grey: bool = False
 
     def __getitem__(self, draw: Draw) -> Tensor | InputError:
         rows = draw.rows.tolist()
         try:
-            images = self.examples.images(self.examples.dataset[rows], rows, self.shortest_side)
+            images = self.split.images(self.split.dataset[rows], rows, self.shortest_side)
         except InputError as error:
             return error
         # timm's transforms draw from all three global generators.

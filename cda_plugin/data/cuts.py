@@ -1,11 +1,14 @@
 """Seeded cuts of labelled rows: long tails, and parts that keep each class's share."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from ..checks import IGNORE_INDEX
+from .._core.errors import InputError
+from .._core.scores import IGNORE_INDEX
+from ..task import HeldOut
 
 
 def long_tail_sizes(
@@ -43,3 +46,18 @@ def divide(labels: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
     # Every 1/share-th row of the whole order, so that the remainders of small classes even out.
     taken = (torch.arange(len(order) + 1, dtype=torch.float64) * share + 0.5).floor().diff() > 0
     return order[taken].sort().values, order[~taken].sort().values
+
+
+def halved(held_out: HeldOut[Any], labels: Tensor, seed: int) -> HeldOut[Any]:
+    """The only held-out split, as one half to calibrate on and one to score."""
+    rows = held_out.scored
+    fitted, scored = divide(labels, 0.5, seed)
+    if not len(scored):
+        raise InputError(
+            f"There is one row in {rows.origin}, too few to fit on some and score on others. Add rows."
+        )
+    return replace(
+        held_out,
+        calibration=rows.take(fitted, f"half of {rows.origin}, divided by class with seed {seed}"),
+        scored=rows.take(scored, f"the other half of {rows.origin}"),
+    )

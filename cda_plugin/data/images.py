@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from PIL import Image, ImageOps
 
-from ..errors import InputError, explained
+from .._core.errors import InputError, explained
 
 MAX_PIXELS = 160_000_000
 
@@ -33,6 +34,15 @@ def read_image(source: Any, where: str = "", shortest_side: int | None = None) -
         if shortest_side:
             image.draft(None, (shortest_side, shortest_side))
         return _as_rgb(ImageOps.exif_transpose(image))
+
+
+def image_id(source: Any) -> int:
+    """A hash of an image as it is stored, which a new name or place does not change."""
+    source = source.get("bytes") or source["path"] if isinstance(source, dict) else source
+    if isinstance(source, str | Path):
+        source = str(source).encode() if "://" in str(source) else Path(source).read_bytes()
+    content = source if isinstance(source, bytes) else np.asarray(source).tobytes()
+    return xxhash.xxh3_64_intdigest(content) >> 1  # fits an int64
 
 
 def _opened(source: Any) -> Image.Image:

@@ -1,6 +1,7 @@
 """Open a data set, wherever it lives, as its named splits."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,8 @@ import datasets
 import numpy as np
 from PIL import Image
 
-from ..errors import InputError, explained, listed
-from ..files import looks_like_hub_id, read_text
+from .._core.errors import InputError, explained, listed
+from .._core.files import looks_like_hub_id, read_text
 
 DIGITS = "builtin:digits"
 UNSPLIT = "images"
@@ -22,21 +23,31 @@ ROLES = {
 }
 
 
-def open_dataset(source: str, config: str | None = None, streaming: bool = False) -> dict[str, Any]:
-    """The splits of a Hub id, a `datasets` folder, an image folder, or a folder with official split files."""
-    if source == DIGITS:
-        return _digits()
-    folder = Path(source).expanduser()
-    if not folder.is_dir() and not looks_like_hub_id(source):
-        raise InputError(
-            f"There is no data set folder {source}. Pass a folder, or a Hub id such as user/name."
-        )
-    with explained(f"Cannot open the data set {source}", "Pass an existing folder or Hub id."):
-        if folder.is_dir() and (splits := _open_folder(folder)):
-            return splits
-        return dict(
-            datasets.load_dataset(str(folder) if folder.is_dir() else source, config, streaming=streaming)
-        )
+@dataclass(frozen=True)
+class DataSource:
+    """A Hub id, a `datasets` folder, an image folder, or the images that official `split_files` list."""
+
+    dataset: str
+    dataset_config: str | None = None
+    streaming: bool = False
+    split_files: Path | None = None
+
+    def open(self) -> dict[str, Any]:
+        """Its splits, by name."""
+        source, folder = self.dataset, Path(self.dataset).expanduser()
+        if source == DIGITS:
+            return _digits()
+        if self.split_files is not None:
+            return _open_split_files(self.split_files, folder)
+        if not folder.is_dir() and not looks_like_hub_id(source):
+            raise InputError(
+                f"There is no data set folder {source}. Pass a folder, or a Hub id such as user/name."
+            )
+        with explained(f"Cannot open the data set {source}", "Pass an existing folder or Hub id."):
+            if folder.is_dir() and (splits := _open_folder(folder)):
+                return splits
+            source = str(folder) if folder.is_dir() else source
+            return dict(datasets.load_dataset(source, self.dataset_config, streaming=self.streaming))
 
 
 def split_for(role: str, splits: Mapping[str, Any]) -> str | None:
@@ -49,7 +60,7 @@ def _open_folder(folder: Path) -> dict[str, Any]:
     if (folder / "state.json").exists():
         return {UNSPLIT: datasets.load_from_disk(str(folder))}
     if any(folder.glob("*_LT_*.txt")):
-        return open_split_files(folder, folder)
+        return _open_split_files(folder, folder)
     if any(folder.glob("metadata.*")) or any(folder.glob("*/metadata.*")):
         return {}
     return _open_image_folder(folder)
@@ -93,7 +104,7 @@ def _open_image_folder(folder: Path) -> dict[str, Any]:
     return splits
 
 
-def open_split_files(lists: Path, images: str | Path) -> dict[str, Any]:
+def _open_split_files(lists: Path, images: Path) -> dict[str, Any]:
     """Splits from text files of `relative/path label` lines, as ImageNet-LT and Places-LT publish them."""
     splits = {}
     for role, names in ROLES.items():
@@ -105,7 +116,7 @@ def open_split_files(lists: Path, images: str | Path) -> dict[str, Any]:
                 f"{lists} has several {role} lists: {listed(file.name for file in found)}. Keep one."
             )
         if found:
-            splits[role] = _of_paths(*_read_split_file(found[0], Path(images).expanduser().absolute()), None)
+            splits[role] = _of_paths(*_read_split_file(found[0], images.absolute()), None)
     if not splits:
         raise InputError(
             f"{lists} has no split files. Name them like ImageNet_LT_train.txt, _val.txt and _test.txt."

@@ -5,12 +5,12 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import Trainer
 
-from ..errors import InputError
+from .._core.errors import InputError
+from .._core.tensors import ArrayLike
 from ..losses import CDADistillationLoss
 from ..losses.base import ItemCount
 from ..models.adapter import MULTI_LABEL, logits_for
-from ..models.folding import evaluating
-from ..tensors import ArrayLike
+from ..models.probing import evaluating
 
 
 class DistillationTrainer(Trainer):

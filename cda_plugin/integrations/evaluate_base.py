@@ -10,8 +10,8 @@ import evaluate
 import numpy as np
 
 from .. import metrics
-from ..errors import InputError, check_choice
-from ..tensors import ArrayLike, as_tensor, working_dtype
+from .._core.errors import InputError, check_choice
+from .._core.tensors import ArrayLike, as_tensor, working_dtype
 
 _INPUTS = """
 Args:
@@ -61,7 +61,7 @@ class Metric(evaluate.Metric):
         self, predictions: list[bytes], references: list[bytes], from_logits: bool = False, **keywords: Any
     ) -> dict[str, float]:
         function = getattr(metrics, self.function)
-        accepted = inspect.signature(function).parameters.keys() - {"logits", "probs", "labels"}
+        accepted = inspect.signature(function).parameters.keys() - {"rows"} | {"multi_label"}
         # `combine` sends every keyword to every metric, so only a near miss can be taken for a mistake.
         for name in keywords.keys() - accepted:
             if get_close_matches(name, [*accepted, "from_logits"], cutoff=0.8):

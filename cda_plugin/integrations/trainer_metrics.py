@@ -5,20 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..counts import checked_counts
-from ..errors import InputError
+from .._core.errors import InputError
+from .._core.tensors import ArrayLike, as_tensor
 from ..metrics import summary
-from ..metrics.summaries import SummaryOptions
-from ..tensors import ArrayLike, as_tensor
+from ..metrics.sums import Options
+from ..task.amounts import checked_counts
 
 
 class TrainerMetrics:
     """Gives the Trainer `metrics.summary` with these options, with or without `batch_eval_metrics`."""
 
-    def __init__(self, class_counts: ArrayLike = None, **options: Any) -> None:
-        SummaryOptions(**options)  # a wrong option fails now, not after the first epoch
+    def __init__(
+        self, class_counts: ArrayLike = None, *, multi_label: bool | None = None, **options: Any
+    ) -> None:
+        Options(**options)  # a wrong option fails now, not after the first epoch
         self.options = {
             "class_counts": None if class_counts is None else checked_counts(class_counts),
+            "multi_label": multi_label,
             **options,
         }
         self._batches: list[tuple[Tensor, Tensor]] = []

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..checks import IGNORE_INDEX
-from ..counts import checked_counts
-from ..errors import InputError, check_choice
-from ..tensors import ArrayLike, working_dtype
+from .._core.errors import InputError, check_choice
+from .._core.scores import IGNORE_INDEX, MASKED
+from .._core.tensors import ArrayLike, working_dtype
+from ..task.amounts import checked_counts
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 ItemCount: TypeAlias = Tensor | int | None
@@ -47,7 +48,21 @@ def checked_logits(output: Any, classes: int | None) -> Tensor:
             f"logits has shape {tuple(logits.shape)}. Pass shape (batch, {classes or 'classes'}), "
             "with one column for each class that the loss was built for."
         )
+    if logits.dtype == torch.float16:  # it cannot hold -1e9, so its lowest value is the usual mask
+        logits = F.threshold(logits, torch.finfo(logits.dtype).min, -torch.inf)
     return logits.to(working_dtype(logits))
+
+
+def unmasked(log_probs: Tensor) -> Tensor:
+    """Log probabilities with 0 for a masked class, so that it adds nothing to a weighted sum."""
+    return F.threshold(log_probs, MASKED, 0.0)
+
+
+def labelled(target: Tensor, ignore_index: int) -> Tensor:
+    """Which entries count: all but `ignore_index`, the Hub's -1, and NaN."""
+    if target.dtype in (torch.bool, torch.uint8):
+        target = target.long()
+    return (target != ignore_index) & (target != -1) & (target == target)
 
 
 def beside(vector: Tensor, logits: Tensor) -> Tensor:
@@ -80,7 +95,8 @@ def reduced(
     if reduction == "sum":
         return losses.sum()
     if num_items is not None:
-        items = num_items.flatten()[0] if isinstance(num_items, Tensor) else size.new_full((), num_items)
+        # Under DataParallel it passes the count once for each GPU, and multiplies the loss by their number.
+        items = num_items.sum() if isinstance(num_items, Tensor) else size.new_full((), num_items)
         size = items.to(losses.dtype) / (target.shape[1] if target.ndim == 2 else 1)
     return losses.sum() / torch.where(size > 0, size, 1)
 

@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._core.errors import InputError
+from .._core.scores import IGNORE_INDEX, MASKED
+from .._core.tensors import ArrayLike, as_tensor
 from ..calibration.map import Calibration, centred
-from ..checks import IGNORE_INDEX
-from ..counts import checked_counts, frequency
-from ..errors import InputError
-from ..tensors import ArrayLike, as_tensor
-from .base import ItemCount, Loss, Reduction, beside, checked_logits, reduced
+from ..task.amounts import checked_counts, frequency
+from .base import ItemCount, Loss, Reduction, beside, checked_logits, reduced, unmasked
 from .sigmoid import bce_terms
-from .softmax import cross_entropy_rows, unmasked
+from .softmax import cross_entropy_rows
 
 
 def distillation_loss(
@@ -51,6 +51,8 @@ def distillation_loss(
     teacher = checked_logits(teacher_logits, student.shape[1]).detach().to(student.dtype)
     if len(teacher) != len(student):
         raise InputError(f"teacher_logits has {len(teacher)} rows, not {len(student)}. Use the same batch.")
+    # Divided by a temperature, a mask such as -1e9 could pass for a logit.
+    student, teacher = (F.threshold(logits, MASKED, -torch.inf) for logits in (student, teacher))
     temperature = beside(temperature, student)
     scale = distillation_weight * temperature.max() ** 2
     if multi_label or student.shape[1] == 1:
@@ -115,7 +117,7 @@ class CDADistillationLoss(Loss):
             multi_label, vector = multi_label or temperature.multi_label, temperature.temperature
         else:
             vector = as_tensor(temperature, "temperature")
-        vector = vector.to("cpu", torch.float64).flatten()
+        vector = vector.cpu().double().flatten()
         if gamma is None:
             gamma = 0.1 if class_counts is not None and (vector == vector[0]).all() else 0.0
         if class_counts is not None:

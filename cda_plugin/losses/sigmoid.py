@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..checks import IGNORE_INDEX
-from ..counts import checked_counts
-from ..errors import InputError
-from ..tensors import ArrayLike
-from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logits, reduced
+from .._core.errors import InputError
+from .._core.scores import IGNORE_INDEX, MASKED
+from .._core.tensors import ArrayLike
+from ..task.amounts import checked_counts
+from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logits, labelled, reduced
 from .softmax import smoothing_vector
 
 
@@ -25,10 +25,11 @@ def bce_terms(
     """Each label's loss, and which of them count: two of (batch, K)."""
     check_target(target, logits, tuple(logits.shape), *([(len(logits),)] if logits.shape[1] == 1 else []))
     target = target.reshape(logits.shape).to(logits.dtype)
-    counted = target != ignore_index
+    counted = labelled(target, ignore_index)
+    target = torch.where(counted, target, 0)
     if smoothing is not None:
         target = target + beside(smoothing, logits) * (0.5 - target)
-    masked = (logits == -torch.inf) & (target < 0.5)
+    masked = (logits <= MASKED) & (target < 0.5)
     terms = F.binary_cross_entropy_with_logits(
         logits.masked_fill(masked, 0),
         target,

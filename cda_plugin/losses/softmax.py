@@ -6,12 +6,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..checks import IGNORE_INDEX
-from ..counts import checked_counts, frequency, log_counts
-from ..errors import InputError
-from ..tensors import ArrayLike
-from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logits, reduced
-from .smoothed_ids import SmoothedIds
+from .._core.errors import InputError
+from .._core.scores import IGNORE_INDEX
+from .._core.tensors import ArrayLike
+from ..task.amounts import checked_counts, frequency, log_counts
+from .base import (
+    ItemCount,
+    Loss,
+    Reduction,
+    beside,
+    check_target,
+    checked_logits,
+    labelled,
+    reduced,
+    unmasked,
+)
 
 
 def smoothing_vector(class_counts: ArrayLike, alpha: float, gamma: float) -> Tensor:
@@ -21,32 +30,31 @@ def smoothing_vector(class_counts: ArrayLike, alpha: float, gamma: float) -> Ten
     return alpha + gamma * frequency(checked_counts(class_counts))
 
 
-def unmasked(log_probs: Tensor) -> Tensor:
-    """Log probabilities with 0 for a class masked with -inf, so that it adds nothing to a weighted sum."""
-    return F.threshold(log_probs, -torch.inf, 0.0)
-
-
 def cross_entropy_rows(
     logits: Tensor, target: Tensor, smoothing: Tensor | None, weight: Tensor | None, ignore_index: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's loss, which rows count, and what torch divides their sum by."""
-    check_target(target, logits, (len(logits),), tuple(logits.shape))
+    check_target(target, logits, (len(logits),), (len(logits), 1), tuple(logits.shape))
+    target = target.squeeze(-1) if target.ndim == 2 else target
     if logits.shape[1] == 1:
         raise InputError("logits has one column, which is a sigmoid. Use MultiLabelBCELoss.")
+    if target.ndim == 1 and target.is_floating_point():
+        raise InputError(f"target has dtype {target.dtype}. Pass integer class ids, or a soft row for each.")
     weights = logits.new_ones(logits.shape[1]) if weight is None else beside(weight, logits)
     shares = torch.zeros_like(weights) if smoothing is None else beside(smoothing, logits) * weights
     own, spread = weights - shares, shares / len(shares)
+    log_probs, counted = logits.log_softmax(1), labelled(target, ignore_index)
     if target.ndim == 2:
-        counted = (target != ignore_index).any(1)
-        losses, size = -(unmasked(logits.log_softmax(1)) * (target * own + spread)).sum(1), counted.sum()
-    elif target.is_floating_point():
-        raise InputError(f"target has dtype {target.dtype}. Pass integer class ids, or a soft row for each.")
+        losses = -(unmasked(log_probs) * (torch.where(counted, target, 0) * own + spread)).sum(1)
+        counted = size = counted.any(1)
     else:
-        counted = target.long() != ignore_index
         ids = target.long() * counted
-        losses = SmoothedIds.apply(logits, ids, own.index_select(0, ids), spread)
-        size = (counted if weight is None else weights[ids] * counted).sum()
-    return torch.where(counted, losses, 0), counted, size.to(losses.dtype)
+        losses = F.nll_loss(log_probs, ids, own, reduction="none")
+        if smoothing is not None:
+            with torch.autocast("cpu" if logits.is_meta else logits.device.type, enabled=False):
+                losses = losses - unmasked(log_probs) @ spread
+        size = counted if weight is None else weights[ids] * counted
+    return torch.where(counted, losses, 0), counted, size.sum().to(losses.dtype)
 
 
 def label_smoothing_loss(

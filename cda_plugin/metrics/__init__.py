@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import check_choice
+from .._core.errors import check_choice
 from .bootstrap import Comparison, Interval, compare, intervals
 from .curves import PrecisionRecall, Reliability, class_confidence, precision_recall_curve, reliability
 from .functions import (

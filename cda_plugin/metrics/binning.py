@@ -7,16 +7,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import InputError
-from ..kernels import argsort, column_sums, sort_
+from .._core.errors import InputError
+from .._core.kernels import argsort, column_sums, sort_
 
 MAX_BINS = 10_000
 
 
+def check_bins(n_bins: object) -> None:
+    if not isinstance(n_bins, Integral) or not 1 <= int(n_bins) <= MAX_BINS:
+        raise InputError(f"n_bins is {n_bins!r}. Pass a whole number from 1 to {MAX_BINS:,}.")
+
+
 def bin_edges(n_bins: int, like: Tensor) -> Tensor:
     """Edges in the scores' own precision, so that a typed 0.3 lies exactly on the edge 0.3."""
-    if not isinstance(n_bins, Integral) or not 1 <= n_bins <= MAX_BINS:
-        raise InputError(f"n_bins is {n_bins!r}. Pass a whole number from 1 to {MAX_BINS:,}.")
     return torch.arange(n_bins + 1, dtype=like.dtype, device=like.device) / n_bins
 
 

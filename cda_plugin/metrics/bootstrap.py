@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..checks import checked_scores
-from ..errors import InputError
-from ..scores import Scores
-from ..tensors import ArrayLike
+from .._core.checks import checked_scores
+from .._core.errors import InputError
+from .._core.scores import Scores
+from .._core.tensors import ArrayLike
 from .binning import Weights
-from .summaries import SummaryOptions, defined_values, summarise
+from .summaries import defined_values, summarise
+from .sums import Options
 
 MAX_RESAMPLES = 100_000
 _VALUES_AT_A_TIME = 1 << 24
@@ -37,14 +38,15 @@ def intervals(
     logits: ArrayLike = None,
     probs: ArrayLike = None,
     labels: ArrayLike,
+    multi_label: bool | None = None,
     resamples: int = 200,
     level: float = 0.95,
     seed: int = 0,
     **options: Any,
 ) -> dict[str, Interval]:
     """`summary`, with a bootstrap interval around each value. `options` are those of `summary`."""
-    scores = checked_scores(logits, probs, labels)
-    return _bounded(_resample(scores, SummaryOptions(**options), resamples, seed), level)
+    scores = checked_scores(logits, probs, labels, multi_label)
+    return _bounded(_resample(scores, Options(**options), resamples, seed), level)
 
 
 def compare(
@@ -52,6 +54,7 @@ def compare(
     before_logits: ArrayLike,
     after_logits: ArrayLike,
     labels: ArrayLike,
+    multi_label: bool | None = None,
     resamples: int = 200,
     level: float = 0.95,
     seed: int = 0,
@@ -59,14 +62,14 @@ def compare(
 ) -> Comparison:
     """Intervals for two sets of logits on the same rows, and paired intervals for their difference."""
     before, after = (
-        _resample(checked_scores(logits, None, labels), SummaryOptions(**options), resamples, seed)
+        _resample(checked_scores(logits, None, labels, multi_label), Options(**options), resamples, seed)
         for logits in (before_logits, after_logits)
     )
     difference = {name: before[name] - after[name] for name in before if name in after}
     return Comparison(_bounded(before, level), _bounded(after, level), _intervals(difference, level))
 
 
-def _resample(scores: Scores, options: SummaryOptions, resamples: int, seed: int) -> dict[str, Tensor]:
+def _resample(scores: Scores, options: Options, resamples: int, seed: int) -> dict[str, Tensor]:
     """Each metric on the rows as they are, then on each resample."""
     if not 2 <= resamples <= MAX_RESAMPLES:
         raise InputError(f"resamples is {resamples}. Pass a number from 2 to {MAX_RESAMPLES:,}.")

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..errors import InputError, check_choice
-from ..kernels import LOG2_E, flat_positions_above
-from ..scores import Scores
+from .._core.errors import InputError, check_choice
+from .._core.kernels import LOG2_E, flat_positions_above
+from .._core.scores import Scores
 from .binning import Weights, bin_edges
 
 TACE_THRESHOLD = 1e-3
@@ -43,9 +43,8 @@ class ClassBlock:
         first = self.weights.total(self.probs) - hits - upper.sum(1)
         return torch.cat([first[:, None], upper], 1)
 
-    def range_error(self, n_bins: int, threshold: float = TACE_THRESHOLD, weighting: str = "count") -> Tensor:
+    def range_error(self, n_bins: int, threshold: float, weighting: str) -> Tensor:
         """The summed error of each class's equal-count ranges above `threshold`: (classes, resamples)."""
-        bin_edges(n_bins, self.probs)
         floor = self.bases + torch.tensor(threshold, dtype=self.probs.dtype).item()
         first = torch.searchsorted(self.keys, floor, right=True)
         size = (torch.searchsorted(self.keys, self.bases + 1.5) - first) // n_bins
@@ -54,7 +53,7 @@ class ClassBlock:
         edges = torch.cat([torch.maximum(before, floor), self.bases + 1.5], 1)
         gaps = self._gaps(edges).abs()
         if weighting == "count":
-            return gaps.sum(1) / self.weights.rows
+            return gaps.sum(1)
         return (gaps / self._runs(edges, None).clamp(min=1)).sum(1) / n_bins
 
     def _gaps(self, edges: Tensor) -> Tensor:

@@ -1,83 +1,58 @@
-"""One function for each metric.
+"""One function for each metric. Each takes the keywords of `Rows`. Bins are (low, high]."""
 
-Each takes `logits=` or `probs=` of shape (rows, classes) with `labels=`. Class ids mean a softmax; multi-hot
-rows or a single column mean sigmoids. Rows labelled -100 are left out. Bins are (low, high].
-"""
-
-from collections.abc import Iterator
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from torch import Tensor
+from typing_extensions import Unpack
 
-from ..checks import checked_scores
-from ..errors import InputError, check_choice
-from ..kernels import joined
-from ..scores import Scores
-from ..tensors import ArrayLike
-from .binning import Weights, bin_edges
-from .classwise import TACE_THRESHOLD, ClassBlock, check_tace_options, class_blocks
-from .decisions import Tally, sigmoid_losses
+from .._core.checks import checked_scores
+from .._core.errors import InputError, check_choice
+from .binning import Weights
+from .classwise import TACE_THRESHOLD
 from .ranking import average_precisions
-from .rowwise import RowStats
+from .summaries import Rows, summarise
+from .sums import Options
+from .tally import Tally
 
 Average: TypeAlias = Literal["micro", "macro"] | None
 
 
-def _checked(logits: ArrayLike, probs: ArrayLike, labels: ArrayLike) -> tuple[Scores, Weights]:
-    scores = checked_scores(logits, probs, labels)
-    return scores, Weights(scores.rows)
+def _value(name: str, rows: Rows, **options: Any) -> float:
+    scores = checked_scores(**rows)
+    results = summarise(scores, Options(**options), Weights(scores.rows), [name])
+    if not results:
+        raise InputError(f"{name} needs a softmax, but these labels mean sigmoid outputs. Use ece or sce.")
+    return float(results[name])
 
 
-def _blocks(scores: Scores, floor: float) -> Iterator[ClassBlock]:
-    confidence = RowStats.of(scores).confidence if scores.are_logits and not scores.multi_label else None
-    return class_blocks(scores, confidence, floor, Weights(scores.rows))
-
-
-def _width_gaps(scores: Scores, n_bins: int) -> Tensor:
-    bin_edges(n_bins, scores.values)
-    return (
-        joined((block.width_gaps(n_bins) for block in _blocks(scores, 1 / n_bins)), scores.classes)
-        / scores.rows
-    )
-
-
-def accuracy(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike) -> float:
+def accuracy(**rows: Unpack[Rows]) -> float:
     """The share of rows whose top class is the label; for sigmoids, of decisions at 0.5 that are right.
 
     >>> accuracy(logits=[[2.0, 0.0], [1.0, 0.0]], labels=[0, 1])
     0.5
     """
-    scores, once = _checked(logits, probs, labels)
-    if scores.multi_label:
-        return float(Tally.of(scores, once).share_right(scores.rows))
-    return float(once.mean(scores.predicted == scores.labels))
+    return _value("accuracy", rows)
 
 
-def nll(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike) -> float:
+def nll(**rows: Unpack[Rows]) -> float:
     """The mean of `-log p(label)`, in nats; for sigmoids, binary cross-entropy summed over labels.
 
     >>> round(nll(probs=[[0.5, 0.5]], labels=[0]), 4)
     0.6931
     """
-    scores, once = _checked(logits, probs, labels)
-    return float(
-        sigmoid_losses(scores, once)[0].sum() if scores.multi_label else RowStats.of(scores).nll(once)
-    )
+    return _value("nll", rows)
 
 
-def brier(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike) -> float:
+def brier(**rows: Unpack[Rows]) -> float:
     """The mean over rows of `sum_c (p_c - y_c)^2` (Brier, 1950).
 
     >>> round(brier(probs=[[0.8, 0.2]], labels=[0]), 4)
     0.08
     """
-    scores, once = _checked(logits, probs, labels)
-    if scores.multi_label:
-        return float(sigmoid_losses(scores, once)[1].sum())
-    return float(RowStats.of(scores, squares=True).brier(once))
+    return _value("brier", rows)
 
 
-def ece(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike, n_bins: int = 10) -> float:
+def ece(*, n_bins: int = 10, **rows: Unpack[Rows]) -> float:
     """Expected calibration error, `sum_b n_b / N * |accuracy_b - confidence_b|` (Naeini et al., 2015).
 
     For sigmoids, every (row, label) pair is one forecast that the label is present.
@@ -85,29 +60,24 @@ def ece(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike,
     >>> round(ece(probs=[[0.9, 0.1], [0.8, 0.2]], labels=[0, 0]), 4)
     0.15
     """
-    scores, once = _checked(logits, probs, labels)
-    if scores.multi_label:
-        return float(_width_gaps(scores, n_bins).mean(0).abs().sum())
-    return float(RowStats.of(scores).ece(once, n_bins))
+    return _value("ece", rows, n_bins=n_bins)
 
 
-def sce(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike, n_bins: int = 10) -> float:
+def sce(*, n_bins: int = 10, **rows: Unpack[Rows]) -> float:
     """Static calibration error: the ECE of each class's own probability, averaged (Nixon et al., 2019).
 
     >>> round(sce(probs=[[0.9, 0.1], [0.8, 0.2]], labels=[0, 0]), 4)
     0.15
     """
-    return float(_width_gaps(checked_scores(logits, probs, labels), n_bins).abs().sum(1).mean())
+    return _value("sce", rows, n_bins=n_bins)
 
 
 def tace(
     *,
-    logits: ArrayLike = None,
-    probs: ArrayLike = None,
-    labels: ArrayLike,
     n_bins: int = 10,
     threshold: float = TACE_THRESHOLD,
     weighting: Literal["count", "uniform"] = "count",
+    **rows: Unpack[Rows],
 ) -> float:
     """Thresholded adaptive calibration error (Nixon et al., 2019).
 
@@ -118,25 +88,19 @@ def tace(
     >>> round(tace(probs=[[0.9, 0.1], [0.8, 0.2]], labels=[0, 0], n_bins=2), 4)
     0.15
     """
-    check_tace_options(threshold, weighting)
-    scores = checked_scores(logits, probs, labels)
-    errors = (block.range_error(n_bins, threshold, weighting) for block in _blocks(scores, threshold))
-    return float(joined(errors, scores.classes).mean())
+    return _value("tace", rows, n_bins=n_bins, tace_threshold=threshold, tace_weighting=weighting)
 
 
-def uce(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike, n_bins: int = 10) -> float:
+def uce(*, n_bins: int = 10, **rows: Unpack[Rows]) -> float:
     """Uncertainty calibration error: ECE between `entropy / log K` and the error rate (Laves et al., 2019).
 
     >>> round(uce(probs=[[0.5, 0.5], [0.5, 0.5]], labels=[0, 1]), 4)
     0.5
     """
-    scores, once = _checked(logits, probs, labels)
-    if scores.multi_label:
-        raise InputError("uce needs a softmax, but these labels mean sigmoid outputs. Use ece or sce.")
-    return float(RowStats.of(scores, entropy=True).uce(once, n_bins))
+    return _value("uce", rows, n_bins=n_bins)
 
 
-def average_precision(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike) -> Tensor:
+def average_precision(**rows: Unpack[Rows]) -> Tensor:
     """Each class's `sum_t (R_t - R_{t-1}) * P_t` over distinct thresholds, and NaN without positives.
 
     Rows are ranked by the scores as given.
@@ -144,12 +108,13 @@ def average_precision(*, logits: ArrayLike = None, probs: ArrayLike = None, labe
     >>> round(float(average_precision(logits=[[-1.0], [0.0], [1.0]], labels=[1, 0, 1])), 4)
     0.8333
     """
-    return average_precisions(*_checked(logits, probs, labels))[:, 0].cpu()
+    scores = checked_scores(**rows)
+    return average_precisions(scores, Weights(scores.rows))[:, 0].cpu()
 
 
-def mean_average_precision(*, logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike) -> float:
+def mean_average_precision(**rows: Unpack[Rows]) -> float:
     """The mean of `average_precision` over the classes that have a positive."""
-    precisions = average_precision(logits=logits, probs=probs, labels=labels)
+    precisions = average_precision(**rows)
     if precisions.isnan().all():
         raise InputError(
             "labels has no positives, so average precision is undefined. Pass rows that have some."
@@ -157,7 +122,8 @@ def mean_average_precision(*, logits: ArrayLike = None, probs: ArrayLike = None,
     return float(precisions.nanmean())
 
 
-def _decision_score(name: str, scores: Scores, threshold: float, average: Average) -> Tensor | float:
+def _decision_score(name: str, rows: Rows, threshold: float, average: Average) -> Tensor | float:
+    scores = checked_scores(**rows)
     tally = Tally.of(scores, Weights(scores.rows), threshold)
     if average is None:
         return tally.score(name)[:, 0].cpu()
@@ -165,14 +131,7 @@ def _decision_score(name: str, scores: Scores, threshold: float, average: Averag
     return float((tally.pooled() if average == "micro" else tally).score(name).mean())
 
 
-def precision(
-    *,
-    logits: ArrayLike = None,
-    probs: ArrayLike = None,
-    labels: ArrayLike,
-    threshold: float = 0.5,
-    average: Average = None,
-) -> Tensor | float:
+def precision(*, threshold: float = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
     """`TP / (TP + FP)` per class, or its "micro" or "macro" average. A ratio over nothing is 0.
 
     A softmax predicts its top class, and a sigmoid every label with `p >= threshold`.
@@ -180,28 +139,14 @@ def precision(
     >>> precision(probs=[[0.9, 0.1], [0.8, 0.2]], labels=[0, 1]).tolist()
     [0.5, 0.0]
     """
-    return _decision_score("precision", checked_scores(logits, probs, labels), threshold, average)
+    return _decision_score("precision", rows, threshold, average)
 
 
-def recall(
-    *,
-    logits: ArrayLike = None,
-    probs: ArrayLike = None,
-    labels: ArrayLike,
-    threshold: float = 0.5,
-    average: Average = None,
-) -> Tensor | float:
+def recall(*, threshold: float = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
     """`TP / (TP + FN)`, with the options of `precision`."""
-    return _decision_score("recall", checked_scores(logits, probs, labels), threshold, average)
+    return _decision_score("recall", rows, threshold, average)
 
 
-def f1(
-    *,
-    logits: ArrayLike = None,
-    probs: ArrayLike = None,
-    labels: ArrayLike,
-    threshold: float = 0.5,
-    average: Average = None,
-) -> Tensor | float:
+def f1(*, threshold: float = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
     """The harmonic mean of precision and recall, with the options of `precision`."""
-    return _decision_score("f1", checked_scores(logits, probs, labels), threshold, average)
+    return _decision_score("f1", rows, threshold, average)

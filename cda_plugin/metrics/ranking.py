@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..kernels import argsort, joined, transposed
-from ..scores import Scores
+from .._core.kernels import argsort, joined, transposed
+from .._core.scores import Scores
 from .binning import Weights
 
 _CHUNKS_IN_A_BLOCK = 14  # enough for the sort, which is most of the work, to use every core

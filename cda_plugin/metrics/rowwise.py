@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..kernels import LOG2_E
-from ..scores import Scores
+from .._core.kernels import LOG2_E
+from .._core.scores import Scores
 from .binning import Weights, bin_of
 
 

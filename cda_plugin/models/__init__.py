@@ -1,1 +1,1 @@
-"""Wrapping, folding and exporting models."""
+"""The `Classifier`, one adapter per library, and `predict`."""

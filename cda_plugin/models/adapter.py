@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..losses.base import logits_of
+from ..task import Task
 
 MULTI_LABEL = "multi_label_classification"
 Inputs = Tensor | Mapping[str, Tensor]
@@ -27,16 +28,27 @@ class Pixels:
     interpolation: str
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Adapter(ABC):
     """A model with its preprocessing."""
 
     library: ClassVar[str]
     model: Any
     image_processor: Any = None
+    problem_type: str | None = None
+    """What the saved config says, for a library that does not keep it on the model."""
 
     @abstractmethod
     def label_names(self) -> list[str] | None: ...
+
+    def multi_label(self) -> bool | None:
+        """Whether the model says that its outputs are sigmoids, if it says either."""
+        stated = getattr(getattr(self.model, "config", None), "problem_type", self.problem_type)
+        return {MULTI_LABEL: True, "single_label_classification": False}.get(str(stated))
+
+    def may_be_imagenet(self) -> bool:
+        """Whether outputs without names may be ImageNet's classes."""
+        return False
 
     @abstractmethod
     def origin(self) -> str | None:
@@ -50,12 +62,19 @@ class Adapter(ABC):
     def pixels(self) -> Pixels: ...
 
     @abstractmethod
-    def resize_input(self, size: int | None, crop: bool) -> None:
-        """Make preprocessing give `size` pixels a side, with or without its usual centre crop."""
+    def resized(self, size: int | None, crop: bool) -> "Adapter":
+        """For a model about to be trained: with preprocessing that gives `size` pixels a side, with or without its usual centre crop."""
 
     @abstractmethod
-    def save(self, folder: Path, label_names: list[str] | None, multi_label: bool) -> None:
-        """Write what the library's stock loaders read. It may change the model's config."""
+    def state_(self, task: Task) -> None:
+        """Put the class names and the kind of task in the model's config."""
+
+    @abstractmethod
+    def save(self, folder: Path, task: Task) -> None:
+        """Write what the library's stock loaders read. It changes the model's config."""
+
+    def save_preprocessing(self, folder: Path) -> None:  # noqa: B027 (timm's is part of its config)
+        """Write the preprocessing alone."""
 
     @classmethod
     @abstractmethod

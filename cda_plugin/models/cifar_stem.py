@@ -10,7 +10,7 @@ import torch
 from timm.models import ResNet
 from torch import nn
 
-from ..errors import InputError
+from .._core.errors import InputError
 from .adapter import Adapter
 from .timm_adapter import TimmAdapter
 

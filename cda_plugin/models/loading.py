@@ -2,14 +2,15 @@
 
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from ..errors import InputError, explained
-from ..files import looks_like_hub_id, read_text
+from .._core.errors import InputError, explained
+from .._core.files import looks_like_hub_id, read_text
+from ..task import Task
 from .adapter import Adapter
 
 # Never pickles, and never code.
@@ -84,9 +85,16 @@ def _hub_id(name: str) -> str:
 
 
 def load_model(
-    source: str | Path, classes: int | None = None, pretrained: bool = True, **args: Any
+    source: str | Path,
+    classes: int | None = None,
+    pretrained: bool = True,
+    task: Task | None = None,
+    **args: Any,
 ) -> Adapter:
-    """A model through its library's stock loader. With `classes` it gets a head of that size to train."""
+    """A model through its library's stock loader. With `classes` it gets a head of that size to train.
+
+    A PEFT adapter does not record its classes, so it needs the `task` of its calibration.
+    """
     if not pretrained and not Path(source).exists() and "/" not in str(source):
         from .timm_adapter import TimmAdapter
 
@@ -94,6 +102,8 @@ def load_model(
             return TimmAdapter.create(str(source), classes, **args)
     folder = local_folder(source)
     with explained(f"Cannot load the model {source}", "Pass a timm or transformers image classifier."):
+        if task is not None and (folder / "adapter_model.safetensors").exists():
+            return _merged(folder, task)
         config = json.loads(read_text(folder / "config.json"))
         library = "timm" if "architecture" in config and "model_type" not in config else "transformers"
         if pretrained and not any(folder.glob("model*.safetensors*")):
@@ -101,6 +111,14 @@ def load_model(
                 f"{source} has no model.safetensors, and pickles are never opened. Save it in that format."
             )
         return adapter_class(library).load(folder, classes, pretrained, **args)
+
+
+def _merged(folder: Path, task: Task) -> Adapter:
+    import peft
+
+    base = load_model(peft.PeftConfig.from_pretrained(folder).base_model_name_or_path, task.classes)
+    base.state_(task)
+    return replace(base, model=peft.PeftModel.from_pretrained(base.model, folder).merge_and_unload())
 
 
 def credit_for(adapter: Adapter | None) -> Credit:

@@ -11,6 +11,8 @@ from timm.data import create_transform, resolve_input_data_config
 from timm.models._hub import save_for_hf
 from torch import Tensor
 
+from .._core.files import read_text
+from ..task import Task
 from .adapter import MULTI_LABEL, Adapter, Pixels
 
 
@@ -19,10 +21,10 @@ class TimmAdapter(Adapter):
 
     def label_names(self) -> list[str] | None:
         names = self.model.pretrained_cfg.get("label_names")
-        if isinstance(names, dict):
-            names = [names[key] for key in sorted(names, key=int)]
-        # A head that was replaced keeps the old names.
-        return list(names) if names and len(names) == self.model.num_classes else None
+        return [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names
+
+    def may_be_imagenet(self) -> bool:
+        return True  # timm's own checkpoints name no class
 
     def origin(self) -> str | None:
         config = self.model.pretrained_cfg
@@ -40,7 +42,7 @@ class TimmAdapter(Adapter):
         mean, std = torch.tensor(config["mean"]), torch.tensor(config["std"])
         return Pixels(tuple(config["input_size"][1:]), mean, std, config["interpolation"])
 
-    def resize_input(self, size: int | None, crop: bool) -> None:
+    def resized(self, size: int | None, crop: bool) -> Adapter:
         config = self.model.pretrained_cfg
         if size:
             if hasattr(self.model, "set_input_size"):
@@ -48,10 +50,17 @@ class TimmAdapter(Adapter):
             config.update(input_size=(config["input_size"][0], size, size), test_input_size=None)
         if not crop:
             config.update(crop_pct=1.0, test_crop_pct=None)
+        return self
 
-    def save(self, folder: Path, label_names: list[str] | None, multi_label: bool) -> None:
+    def state_(self, task: Task) -> None:
+        self.model.pretrained_cfg["label_names"] = list(task.names) if task.named else None
+
+    def save(self, folder: Path, task: Task) -> None:
+        self.state_(task)
         # timm ignores problem_type; `pipeline` reads it to choose a sigmoid.
-        extras = {"label_names": label_names} | ({"problem_type": MULTI_LABEL} if multi_label else {})
+        extras = {"label_names": self.label_names()} | (
+            {"problem_type": MULTI_LABEL} if task.multi_label else {}
+        )
         save_for_hf(self.model, str(folder), model_config=extras, safe_serialization=True)
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         # A path in here would name the user's machine, and send every loader back to the base weights.
@@ -63,9 +72,8 @@ class TimmAdapter(Adapter):
     def load(
         cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any
     ) -> "TimmAdapter":
-        return cls(
-            timm.create_model(f"local-dir:{folder}", pretrained=pretrained, num_classes=classes, **args)
-        )
+        model = timm.create_model(f"local-dir:{folder}", pretrained=pretrained, num_classes=classes, **args)
+        return cls(model, problem_type=json.loads(read_text(folder / "config.json")).get("problem_type"))
 
     @classmethod
     def create(cls, architecture: str, classes: int | None, **args: Any) -> "TimmAdapter":

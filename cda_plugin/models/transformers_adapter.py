@@ -1,6 +1,7 @@
 """transformers models."""
 
-import re
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import torch
 import transformers
 from PIL import Image
 
-from ..errors import InputError, explained, listed
+from .._core.errors import InputError, explained, listed
+from ..task import Task
 from .adapter import MULTI_LABEL, Adapter, Inputs, Pixels
 
 
@@ -16,27 +18,28 @@ class TransformersAdapter(Adapter):
     library = "transformers"
 
     def label_names(self) -> list[str] | None:
-        names = [str(name) for _, name in sorted((self.model.config.id2label or {}).items())]
-        return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
+        # The transformers guide writes the ids as text, where "10" sorts before "2".
+        by_id = {int(index): str(name) for index, name in (self.model.config.id2label or {}).items()}
+        return [by_id[index] for index in sorted(by_id)]
 
     def origin(self) -> str | None:
         return self.model.config.name_or_path or None
 
+    @cached_property
     def processor(self) -> Any:
-        if self.image_processor is None and hasattr(self.model, "timm_model"):
-            self.image_processor = transformers.TimmWrapperImageProcessor(self._timm_config())
-        if self.image_processor is None and self.origin():
-            with explained(f"Cannot load the image processor of {self.origin()}", "Pass image_processor=."):
-                self.image_processor = transformers.AutoImageProcessor.from_pretrained(
-                    self.origin(),
-                    revision=getattr(self.model.config, "_commit_hash", None),
-                    trust_remote_code=False,
-                )
-        if self.image_processor is None:
+        if self.image_processor is not None:
+            return self.image_processor
+        if hasattr(self.model, "timm_model"):
+            return transformers.TimmWrapperImageProcessor(self._timm_config())
+        if not self.origin():
             raise InputError(
                 "This model was built from a config, so it has no preprocessing. Pass image_processor=."
             )
-        return self.image_processor
+        with explained(f"Cannot load the image processor of {self.origin()}", "Pass image_processor=."):
+            revision = getattr(self.model.config, "_commit_hash", None)
+            return transformers.AutoImageProcessor.from_pretrained(
+                self.origin(), revision=revision, trust_remote_code=False
+            )
 
     def _timm_config(self) -> dict[str, Any]:
         """A wrapped timm model's preprocessing, without the folder that its weights came from."""
@@ -46,7 +49,7 @@ class TransformersAdapter(Adapter):
     def preprocess(self, images: list[Image.Image]) -> Inputs:
         if getattr(self.model.config, "num_channels", 3) == 1:
             images = [image.convert("L") for image in images]
-        return dict(self.processor()(images, return_tensors="pt"))
+        return dict(self.processor(images, return_tensors="pt"))
 
     def sample_inputs(self) -> Inputs:
         if self._has_processor():
@@ -69,7 +72,7 @@ class TransformersAdapter(Adapter):
         )
 
     def pixels(self) -> Pixels:
-        processor, sample = self.processor(), self.sample_inputs()
+        processor, sample = self.processor, self.sample_inputs()
         if not isinstance(sample, dict) or set(sample) != {"pixel_values"}:
             raise InputError(
                 f"This model takes {listed(sample)}, not pixels alone. Train it with mode: head."
@@ -88,12 +91,12 @@ class TransformersAdapter(Adapter):
             "bicubic",
         )
 
-    def resize_input(self, size: int | None, crop: bool) -> None:
+    def resized(self, size: int | None, crop: bool) -> Adapter:
         if not size and crop:
-            return
+            return self
         if hasattr(self.model, "timm_model"):
             raise InputError("image_size cannot change a TimmWrapper. Use the timm model that it wraps.")
-        settings, old = self.processor().to_dict(), self.pixels().size[0]
+        settings, old = self.processor.to_dict(), self.pixels().size[0]
         zoom = (size or old) / old
         for key in ("size", "crop_size"):
             if sides := settings.get(key):
@@ -102,20 +105,26 @@ class TransformersAdapter(Adapter):
                 }
         if not crop and settings.get("crop_pct"):
             settings["crop_pct"] = 1.0
-        self.image_processor = type(self.image_processor).from_dict(settings)
+        return replace(self, image_processor=type(self.processor).from_dict(settings))
 
-    def save(self, folder: Path, label_names: list[str] | None, multi_label: bool) -> None:
+    def state_(self, task: Task) -> None:
         config = self.model.config
-        if label_names:
-            config.id2label = dict(enumerate(label_names))
-            config.label2id = {name: index for index, name in enumerate(label_names)}
-        if multi_label:
-            config.problem_type = MULTI_LABEL
+        config.id2label = dict(enumerate(task.names))
+        config.label2id = {name: index for index, name in enumerate(task.names)}
+        # A custom loss leaves it unset, and `pipeline` then applies a softmax.
+        if task.multi_label or config.problem_type == MULTI_LABEL:
+            config.problem_type = MULTI_LABEL if task.multi_label else None
+
+    def save(self, folder: Path, task: Task) -> None:
+        self.state_(task)
         if hasattr(self.model, "timm_model"):  # its processor is rebuilt from this, and saves nothing itself
-            config.pretrained_cfg = self._timm_config() | self.processor().data_config
-        self.model.save_pretrained(folder)
+            self.model.config.pretrained_cfg = self._timm_config() | self.processor.data_config
+        type(self.model).save_pretrained(self.model, folder)
+        self.save_preprocessing(folder)
+
+    def save_preprocessing(self, folder: Path) -> None:
         if self._has_processor():
-            self.processor().save_pretrained(folder)
+            self.processor.save_pretrained(folder)
 
     @classmethod
     def load(

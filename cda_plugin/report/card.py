@@ -1,18 +1,15 @@
 """The model card of a scored model: the plain card, with results and the reliability diagram."""
 
-from huggingface_hub import EvalResult
+from dataclasses import replace
 
-from ..calibration import Calibration
-from ..models.card import markdown_text, model_card
-from ..models.export import Export
-from ..models.loading import Credit
+from ..export.card import Card, markdown_text
 from .figures import reliability_of, rendered
-from .results import METRICS, Report
+from .results import SHOWN, Report
 
 
-def write_card(
-    report: Report, export: Export, calibration: Calibration, credit: Credit, repo_id: str | None
-) -> None:
+def with_results(card: Card, report: Report) -> Card:
+    from huggingface_hub import EvalResult
+
     facts, after = report.facts, report.after or {}
     rows = [
         f"| {line.title} | "
@@ -37,12 +34,13 @@ def write_card(
             metric_name=metric.title,
             metric_value=after[name],
         )
-        for name, metric in METRICS.items()
+        for name, metric in SHOWN.items()
         if name in after
     ]
-    name = (repo_id or facts["model"]).rpartition("/")[2] or "model"
-    card = model_card(
-        export, calibration, credit, repo_id, "\n".join(results), model_name=name, eval_results=eval_results
+    name = (card.repo_id or facts["model"]).rpartition("/")[2] or "model"
+    return replace(
+        card,
+        results="\n".join(results),
+        metadata={"model_name": name, "eval_results": eval_results},
+        figures={"reliability.png": rendered(reliability_of(report), "png")},
     )
-    card.save(export.path / "README.md")
-    (export.path / "reliability.png").write_bytes(rendered(reliability_of(report), "png"))

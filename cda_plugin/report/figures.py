@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from ..errors import printable
+from .._core.errors import printable
 from ..metrics import Reliability
 from .results import Report
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from .figures import frequency_figure, precision_recall_figure, reliability_of, rendered
-from .results import METRICS, Report
+from .results import SHOWN, Report, written
 
 _HEADLINES = {
     False: ("accuracy", "nll", "ece", "worst_third_ece"),
@@ -48,7 +48,8 @@ def _html(report: Report) -> str:
         reliability=_inline(reliability_of(report)),
         frequency=_inline(frequency_figure(report)),
         curves=_inline(precision_recall_figure(report)) if report.views[0].curves else None,
-        metrics={name: METRICS[name] for name in METRICS if name in report.before},
+        metrics={name: metric for name, metric in SHOWN.items() if name in report.before},
+        written=written,
         class_order=order[:_MOST_CLASS_ROWS],
         class_counts=None if counts is None else counts.tolist(),
         class_columns=columns,

@@ -1,40 +1,20 @@
 """What a report shows, and how each number is written."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch import Tensor
 
 from ..metrics import Interval, PrecisionRecall, Reliability
+from ..metrics.registry import METRICS, Metric
 
 
-class Metric(NamedTuple):
-    title: str
-    percent: bool
-    higher_is_better: bool
-
-    def write(self, value: float, signed: bool = False) -> str:
-        sign = "+" if signed else ""
-        return (
-            f"{100 * value:{sign}.2f}%" if self.percent else f"{value:{sign}.{4 if abs(value) < 1 else 3}f}"
-        )
+def written(metric: Metric, value: float, signed: bool = False) -> str:
+    sign = "+" if signed else ""
+    return f"{100 * value:{sign}.2f}%" if metric.percent else f"{value:{sign}.{4 if abs(value) < 1 else 3}f}"
 
 
-METRICS = {
-    "mean_average_precision": Metric("mAP", False, True),
-    "accuracy": Metric("Accuracy", True, True),
-    "nll": Metric("NLL", False, False),
-    "ece": Metric("ECE", True, False),
-    "worst_third_ece": Metric("Worst-third ECE", True, False),
-    "sce": Metric("SCE", False, False),
-    "tace": Metric("TACE", False, False),
-    "brier": Metric("Brier", False, False),
-    "uce": Metric("UCE", True, False),
-    "micro_precision": Metric("Micro precision", True, True),
-    "micro_recall": Metric("Micro recall", True, True),
-    "micro_f1": Metric("Micro F1", True, True),
-    "macro_f1": Metric("Macro F1", True, True),
-}
+SHOWN = {name: metric for name, metric in METRICS.items() if metric.title}
 GROUPS = {"many": "Many-shot", "medium": "Medium-shot", "few": "Few-shot"}
 
 
@@ -83,6 +63,15 @@ class Report:
     def after(self) -> dict[str, float] | None:
         return self.views[1].summary if len(self.views) > 1 else None
 
+    def noting(self, *notes: str, **facts: Any) -> "Report":
+        return replace(self, facts=self.facts | facts | {"notes": [*self.facts["notes"], *notes]})
+
+    def warning(self, warnings: list[str]) -> "Report":
+        """The same, with these ahead of everything else."""
+        return replace(
+            self, facts=self.facts | {"warnings": warnings, "notes": warnings + self.facts["notes"]}
+        )
+
     def to_dict(self) -> dict[str, Any]:
         intervals = dict(zip(("before", "after"), (view.intervals for view in self.views), strict=False))
         intervals["before_minus_after"] = self.difference
@@ -98,7 +87,7 @@ class Report:
 
     def lines(self, group: str | None = None) -> list[Line]:
         lines = []
-        for name, metric in METRICS.items():
+        for name, metric in SHOWN.items():
             key = f"{name}_{group}" if group else name
             if any(key in view.intervals for view in self.views):
                 values = [_written(metric, view.intervals.get(key)) for view in self.views]
@@ -109,7 +98,7 @@ class Report:
                     )
                     if drop.low > 1e-9 or drop.high < -1e-9:
                         verdict = "better" if (drop.value < 0) == metric.higher_is_better else "worse"
-                lines.append(Line(key, metric.title, values, change, verdict))
+                lines.append(Line(key, str(metric.title), values, change, verdict))
         return lines
 
     def grouped_lines(self) -> dict[str, list[Line]]:
@@ -122,5 +111,5 @@ class Report:
 def _written(metric: Metric, interval: Interval | None, signed: bool = False) -> tuple[str, str]:
     if interval is None:
         return "no rows", ""
-    value, low, high = (metric.write(number, signed) for number in interval)
+    value, low, high = (written(metric, number, signed) for number in interval)
     return value, f"{low} to {high}"

@@ -4,7 +4,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..errors import printable
+from .._core.errors import printable
 from .results import Report
 
 
@@ -28,6 +28,8 @@ def print_report(report: Report) -> None:
             table.add_row(name, *(value for value, _ in line.values), last, style=style)
     facts = report.facts
     console.print(printable(f"{facts['model']} on {facts['dataset']}"), style="bold", soft_wrap=True)
+    for warning in facts["warnings"]:
+        console.print(printable(f"Warning: {warning}"), style="yellow", soft_wrap=True)
     console.print(table)
-    for note in facts["notes"]:
+    for note in facts["notes"][len(facts["warnings"]) :]:
         console.print(printable(note), soft_wrap=True)

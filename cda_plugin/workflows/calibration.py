@@ -1,12 +1,39 @@
 """`cda calibrate`."""
 
-from ..data.sources import UNSPLIT
-from ..errors import InputError
-from ..files import check_unused
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from .._core.errors import InputError, collected_warnings
+from .._core.files import staged_folder
+from .._core.process import this_process
+from ..calibration import estimate_prior
+from ..calibration.fit import FitOptions, fit
+from ..calibration.methods import METHODS, usable_methods
+from ..data.batches import Batching
+from ..data.cuts import halved
+from ..data.roles import unlabelled_split
+from ..data.sources import UNSPLIT, DataSource
+from ..data.split import Split
+from ..export.card import Card
+from ..export.folder import export
+from ..export.hub import Destination
+from ..io.class_values import read_class_values
+from ..io.predictions import FILE_NAME, write_predictions
+from ..models.classifier import Classifier
+from ..models.loading import credit_for
+from ..models.predict import forward_pass
+from ..report.card import with_results
+from ..report.page import write_report
 from ..report.results import Report
-from .config import CalibrateConfig
-from .finishing import Finish, checked_destination
-from .source import open_images, open_predictions
+from ..report.scoring import Scoring, compared
+from ..task import HeldOut, Predictions
+from ..task.doubts import check_matching
+from .config import CalibrateConfig, FitSettings
+from .evaluation import model_name, open_inputs, predicted
 
 
 def calibrate(config: CalibrateConfig) -> Report | None:
@@ -14,19 +41,138 @@ def calibrate(config: CalibrateConfig) -> Report | None:
 
     Under `accelerate launch` the forward pass is shared out, and only the main process returns a report.
     """
-    check_unused(config.output)
-    if config.push_to_hub is not None and config.model is None:
-        raise InputError("--push-to-hub needs a model to push. Pass --model.")
-    destination = checked_destination(config)
-    if config.predictions is not None:
-        source, predictions = open_predictions(config)
-        return Finish.checked(config, source, destination).run(predictions)
-    source, splits = open_images(config)
-    asked = config.class_counts or config.calibration_split or config.test_split
-    if splits.scored is not None and splits.scored.name == UNSPLIT and not asked:
-        raise InputError(
-            f"{config.dataset} has no splits, so these may be the training images. If they are held out, "
-            f"pass --class-counts or --calibration-split {UNSPLIT}."
+    process, destination = this_process(), checked_destination(config)
+    batching, scoring = config.part(Batching, process=process), config.part(Scoring)
+    said_held_out = config.class_counts or config.calibration_split or config.test_split
+    with staged_folder(config.output) if process.is_main else nullcontext() as folder:
+        classifier, earlier, rows = open_inputs(config)
+        if isinstance(rows.scored, Split) and rows.scored.name == UNSPLIT and not said_held_out:
+            raise InputError(
+                f"{rows.name} has no splits, so these may be the training images. If they are held out, "
+                f"pass --class-counts or --calibration-split {UNSPLIT}."
+            )
+        options, unlabelled = aim(config, rows)
+        held_out = predicted(classifier, rows, batching)
+        deployed = unlabelled_logits(classifier, unlabelled, batching)
+        if folder is None:
+            return None
+        with collected_warnings() as doubts:
+            check_matching(held_out.parts)
+        card = Card(
+            credit_for(classifier.adapter if classifier else None),
+            destination.repo_id if destination else None,
         )
-    finish = Finish.checked(config, source, destination)
-    return finish.run(source.predictions(splits))
+        report = conclude(
+            classifier,
+            _divided(held_out, scoring.seed),
+            options,
+            deployed,
+            scoring,
+            card,
+            doubts,
+            folder,
+            earlier is not None,
+        )
+    return pushed(report, destination, config.output)
+
+
+def checked_destination(config: FitSettings) -> Destination | None:
+    if config.push_to_hub is None:
+        return None
+    if config.model is None:
+        raise InputError("--push-to-hub needs a model to push. Pass --model.")
+    return Destination(config.push_to_hub, not config.public, config.revision, config.create_pr).checked()
+
+
+def aim(config: FitSettings, rows: HeldOut[Any]) -> tuple[FitOptions, Split | None]:
+    """How to fit, and any images to estimate the prior from. It is all checked before the slow part."""
+    task = rows.task
+    prior: Any = config.target_prior
+    if prior is not None:
+        in_data = frozenset(task.data_classes.values()) or None
+        prior = (
+            "uniform"
+            if prior.lower() == "uniform"
+            else read_class_values(prior, task, "target_prior", in_data)
+        )
+    options = config.part(FitOptions, class_counts=rows.class_counts, target_prior=prior).for_task(task)
+    if config.unlabelled is None:
+        return options, None
+    conflicts = {
+        "with --target-prior": prior is not None,
+        "without --model": config.model is None,
+        "with a multi-label model": task.multi_label,
+        f"with --method {options.method}, whose class bias would read as a shift": not METHODS[
+            options.method
+        ].has_bias,
+    }
+    for conflict in filter(conflicts.get, conflicts):
+        raise InputError(f"--unlabelled cannot be used {conflict}. Change one of the two.")
+    source = DataSource(config.unlabelled, streaming=getattr(config, "streaming", False))
+    return options, unlabelled_split(source, config.image_column)
+
+
+def unlabelled_logits(
+    classifier: Classifier | None, images: Split | None, batching: Batching
+) -> Tensor | None:
+    return None if classifier is None or images is None else forward_pass(classifier, images, batching).values
+
+
+def _divided(held_out: HeldOut[Predictions], seed: int) -> HeldOut[Predictions]:
+    if held_out.calibration is not None:
+        return held_out
+    rows = held_out.scored
+    if rows.labels.ndim == 1:  # so that the halves do not depend on the order of the class folders
+        rows = rows.take(rows.labels.argsort(stable=True))
+    return halved(replace(held_out, scored=rows), rows.labels, seed)
+
+
+def conclude(
+    classifier: Classifier | None,
+    held_out: HeldOut[Predictions],
+    options: FitOptions,
+    deployed: Tensor | None,
+    scoring: Scoring,
+    card: Card,
+    doubts: list[str],
+    folder: Path,
+    replaces: bool = False,
+) -> Report:
+    """Fit, score, export and report. `deployed` is raw logits on unlabelled images, to estimate the prior from."""
+    write_predictions(folder / FILE_NAME, held_out)
+    held_out = held_out.map(lambda part: part.to(this_process().device))
+    rows = held_out.parts[0]
+    with collected_warnings() as fit_doubts:
+        calibration = fit(rows, options)
+    if deployed is not None:
+        options = replace(options, target_prior=estimate_prior(calibration, deployed.to(rows.logits.device)))
+        calibration = calibration.with_prior(options.target_prior, source="estimated")
+    with collected_warnings():  # those of methods that are only shown for comparison are dropped
+        others = {
+            method: calibration if method == options.method else fit(rows, replace(options, method=method))
+            for method in usable_methods(bool(rows.task.multi_label), options.class_counts is not None)
+        }
+    report = compared(model_name(classifier), held_out, calibration, others, scoring).warning(
+        doubts + fit_doubts
+    )
+    if replaces:
+        report = report.noting(
+            "The model's earlier calibration is replaced, so Before is the model without it."
+        )
+    if classifier is None:
+        calibration.save(folder)
+    else:
+        written = export(classifier, calibration, folder / "model", with_results(card, report))
+        report = report.noting(written.describe(), export=written.placement)
+    write_report(report, folder)
+    return report
+
+
+def pushed(report: Report, destination: Destination | None, output: Path) -> Report:
+    if destination is None:
+        return report
+    model = output / "model"
+    url = destination.push(
+        model, f"The export in {model} is whole. Retry with: {destination.retry_command(model)}"
+    )
+    return report.noting(f"Pushed to {url}")

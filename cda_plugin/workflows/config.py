@@ -1,15 +1,16 @@
-"""The typed settings of each workflow."""
+"""The typed settings of each workflow. Those with help are also the commands' options."""
 
 import re
 import reprlib
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from ..calibration.methods import METHODS
-from ..errors import InputError, check_choice, suggestion
-from ..metrics.binning import MAX_BINS
+from .._core.errors import InputError, suggestion
+
+Part = TypeVar("Part")
 
 
 def _as_text(value: Any) -> Any:
@@ -25,8 +26,11 @@ def _lowered(value: Any) -> Any:
 Text = Annotated[str, BeforeValidator(_as_text)]
 AnyCase = BeforeValidator(_lowered)
 Positive = Annotated[int, Field(gt=0)]
-Bins = Annotated[int, Field(gt=0, le=MAX_BINS)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def _option(default: Any, help: str, panel: str | None = "Data") -> Any:
+    return Field(default, description=help, title=panel)
 
 
 class Settings(BaseModel):
@@ -54,56 +58,64 @@ class Settings(BaseModel):
             raise InputError(
                 f"The setting {key!r} is {reprlib.repr(first['input'])}. Expected {wanted}."
             ) from None
-        if hasattr(self, "method"):
-            check_choice("method", self.method, METHODS)
+
+    def part(self, kind: type[Part], **others: Any) -> Part:
+        """The few settings that one step needs: a dataclass, filled by its fields' names."""
+        names = {field.name for field in fields(kind)} & type(self).model_fields.keys()  # type: ignore[arg-type]
+        return kind(**{name: getattr(self, name) for name in names} | others)
 
 
 class DataSettings(Settings):
-    dataset: Text | None = None
-    dataset_config: str | None = None
-    image_column: str | None = None
-    label_column: str | None = None
-    train_split: str | None = None
-    test_split: str | None = None
-    batch_size: Positive = 64
-    workers: Annotated[int, Field(ge=0)] | None = None
-    n_bins: Bins = 10
-    tace_bins: Bins | None = None
-    uce_bins: Bins | None = None
-    seed: Seed = 0
+    model: Text | None = _option(None, "A timm or transformers model: a Hub id or a folder.", None)
+    dataset: Text | None = _option(None, "A Hub id, a data set folder or an image folder.", None)
+    label_map: Path | dict[Any, int | str] | None = _option(
+        None, "From the data's classes to the model's: a JSON object, or a table of two columns."
+    )
+    dataset_config: str | None = _option(None, "The data set's configuration.")
+    image_column: str | None = _option(None, "The column of images, where there is a choice.")
+    label_column: str | None = _option(None, "The column of labels, where there is a choice.")
+    train_split: str | None = _option(None, "The split that class counts come from.")
+    test_split: str | None = _option(None, "The split to score.")
+    batch_size: Positive = _option(64, "Images in a forward pass.")
+    workers: Annotated[int, Field(ge=0)] | None = _option(None, "Processes that decode images.")
+    n_bins: Positive = _option(10, "Bins of the calibration errors.", "Report")
+    tace_bins: Positive | None = None
+    uce_bins: Positive | None = None
+    seed: Seed = _option(0, "Seed for dividing a split and for the bootstrap.", "Report")
 
 
 class FitSettings(DataSettings):
-    output: Path
-    calibration_split: str | None = None
-    method: Annotated[str, AnyCase] = "auto"
-    gamma: float | Literal["fit"] = 0.1
-    target_prior: Text | None = None
-    """A file, shares such as 0.7,0.2,0.1, or the word uniform."""
-    unlabelled: Text | None = None
-    push_to_hub: str | None = None
-    public: bool = False
-    revision: str | None = None
-    create_pr: bool = False
+    output: Path = _option(..., "A new or empty folder, or that of a training run to resume.", None)
+    calibration_split: str | None = _option(None, "The split to fit on.")
+    method: Annotated[str, AnyCase] = _option("auto", "auto, or another method such as ts or cda-ts.", "Fit")
+    gamma: float | Literal["fit"] = _option(0.1, "For cda-ts: a number, or fit.", "Fit")
+    target_prior: Text | None = _option(None, "Class shares in use: uniform, a file, or 0.7,0.2,0.1.", "Fit")
+    unlabelled: Text | None = _option(None, "Images from deployment, to estimate those shares.", "Fit")
+    push_to_hub: str | None = _option(None, "Upload the model to this repo, as one commit.", "Hub")
+    public: bool = _option(False, "Make a new repo public.", "Hub")
+    revision: str | None = _option(None, "The branch to push to.", "Hub")
+    create_pr: bool = _option(False, "Open a pull request instead of committing.", "Hub")
 
 
 class EvaluateConfig(DataSettings):
-    model: Text | None = None
-    predictions: Path | None = None
-    scores: Annotated[Literal["logits", "probs"] | None, AnyCase] = None
-    class_counts: Text | None = None
-    streaming: bool = False
-    output: Path | None = None
+    predictions: Path | None = _option(None, "Saved scores and labels: npz, safetensors, Parquet, CSV.", None)
+    output: Path | None = _option(None, "A new or empty folder for the report and the logits.", None)
+    scores: Annotated[Literal["logits", "probs"] | None, AnyCase] = _option(
+        None, "What --predictions holds: logits or probs."
+    )
+    score_columns: Text | None = _option(None, "The columns of --predictions that hold scores: a,b,c or p_*.")
+    class_counts: Text | None = _option(None, "Training images per class: JSON, CSV, or 500,50,5.")
+    streaming: bool = _option(False, "Stream the data set instead of downloading it.")
 
 
 class CalibrateConfig(FitSettings, EvaluateConfig):
-    output: Path
+    output: Path = _option(..., "A new or empty folder for the model and the report.", None)
 
 
 class TrainConfig(FitSettings):
     """A recipe. docs/recipes.md describes each key."""
 
-    dataset: Text
+    dataset: Text = _option(..., "A Hub id, a data set folder or an image folder.", None)
     split_files: Path | None = None
     long_tail_ratio: Annotated[float, Field(ge=1)] | None = None
     long_tail_profile: Annotated[Literal["exponential", "step"], AnyCase] = "exponential"
@@ -120,10 +132,10 @@ class TrainConfig(FitSettings):
     flip: bool = True
     auto_augment: str | None = None
 
-    loss: Annotated[Literal["ce", "ls", "cda-ls", "balanced-softmax", "bce"] | None, AnyCase] = None
+    loss: Annotated[str | None, AnyCase] = None
     smoothing_alpha: float | None = None
     smoothing_gamma: float | None = None
-    teacher: Text | None = None
+    teacher: Text | None = _option(None, "A model folder, a run's output folder or a Hub id.", None)
     temperature: Annotated[Annotated[float, Field(gt=0)] | Literal["optimal", "cda-optimal"], AnyCase] = (
         "cda-optimal"
     )

@@ -8,11 +8,17 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from ..errors import InputError
-from ..files import check_readable
+from .._core.errors import InputError, listed
+from .._core.files import check_readable, check_unused
+from ..training.run_folder import RECIPE_FILE, is_unfinished_run
 from .config import TrainConfig
 
 MAX_RECIPE_BYTES = 1 << 20
+# Settings that leave the weights as they are, and so may differ on a restart.
+_FREE_TO_CHANGE = {
+    "output", "workers", "eval_batch_size", "checkpoint_seconds", "log_with", "method", "target_prior",
+    "unlabelled", "n_bins", "tace_bins", "uce_bins", "push_to_hub", "public", "revision", "create_pr",
+}  # fmt: skip
 
 
 def load_recipe(path: str | Path, overrides: Sequence[str] = (), **settings: Any) -> TrainConfig:
@@ -45,6 +51,22 @@ def recipe_text(config: TrainConfig) -> str:
     yaml.default_flow_style = False
     yaml.dump(config.model_dump(mode="json"), text)
     return text.getvalue()
+
+
+def check_resumable(config: TrainConfig) -> None:
+    """Refuse an output folder that holds anything but an unfinished run of this recipe."""
+    if not is_unfinished_run(config.output):
+        return check_unused(config.output)
+    earlier, now = (
+        each.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
+        for each in (load_recipe(config.output / RECIPE_FILE), config)
+    )
+    if changed := [key for key in now if now[key] != earlier[key]]:
+        raise InputError(
+            f"{config.output} holds an unfinished run whose {listed(changed)} differ. "
+            "Use the same settings to resume it, or choose another folder."
+        )
+    return None
 
 
 def _key(typed: object) -> str:

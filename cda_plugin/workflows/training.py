@@ -1,66 +1,85 @@
-"""`cda train` and `cda distill`."""
+"""`cda train`, and `cda distill` and `cda demo`, which are runs of it."""
 
 from contextlib import nullcontext
+from typing import Any
 
-import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import set_seed
+from torch import Tensor
 
-from ..errors import InputError, explained
-from ..models.adapter import Adapter
-from ..models.loading import Credit, credit_for, load_model
-from ..models.wrapper import CDATemperatureWrapper
+from .._core.errors import InputError, collected_warnings
+from .._core.process import this_process
+from ..data.batches import Batching
+from ..data.roles import Roles
+from ..data.sources import DataSource
+from ..export.card import Card
+from ..io.class_values import read_label_map
+from ..models.loading import Credit, credit_for
 from ..report.results import Report
+from ..report.scoring import Scoring
+from ..task.doubts import check_matching
+from ..training.batches import Augmentation, augmented_images, frozen_features
+from ..training.loop import Loop, Running
+from ..training.objective import Distillation, LabelLoss, Teaching
+from ..training.rows import Cuts, digest, training_rows
+from ..training.run_folder import FEATURES_FILE, running
+from ..training.schedule import Optimisation, Schedule
+from ..training.student import Student
+from .calibration import aim, checked_destination, conclude, pushed, unlabelled_logits
 from .config import TrainConfig
-from .feeding import SMALL_IMAGE_SIDE, open_feed
-from .finishing import Finish, checked_destination
-from .loop import Loop, create_optimizer
-from .objective import Distillation, label_loss, load_teacher
-from .run_folder import check_run_folder, end_run, running
-from .source import Source
-from .subject import Subject
-from .training_data import open_training_data
+from .evaluation import predicted
+from .recipe import check_resumable, recipe_text
 
 
 def train(config: TrainConfig) -> Report | None:
     """Train or resume a recipe, then calibrate, export and report. Only the main process gets a report."""
-    check_run_folder(config)
-    destination = checked_destination(config)
-    source, splits = open_training_data(config)
-    assert splits.train is not None
-    accelerator = _accelerator(config, len(splits.train))
-    set_seed(config.seed)
-    adapter = _new_model(config, source)
-    adapter.model.to(accelerator.device)
-    source.subject = subject = _as_subject(config, source, adapter)
-    subject.classes()
-    create_optimizer(config, adapter.model)  # a wrong name is refused before the images are read
-    loss, finish = label_loss(config, source), Finish.checked(config, source, destination)
-    teacher = None if config.teacher is None else load_teacher(config, source)
+    check_resumable(config)
+    output, destination, student = config.output, checked_destination(config), config.part(Student)
+    images, rows = training_rows(config.part(DataSource), config.part(Roles), config.part(Cuts))
+    options, unlabelled = aim(config, rows)
+    schedule, optimisation = config.part(Schedule, rows=len(images)), config.part(Optimisation)
+    accelerator = config.part(Running).accelerator(schedule, whole_model=student.mode != "head")
+    batching = Batching(config.eval_batch_size, config.workers, this_process())
+    scoring = config.part(Scoring)
+    label_loss = config.part(LabelLoss).built(rows.class_counts, bool(rows.task.multi_label))
 
+    set_seed(schedule.seed)
+    classifier = student.built(rows.task)
+    optimisation.built(classifier.model.to(accelerator.device), schedule)  # a wrong name is refused now
+    labels, main = images.labels(rows.task).to(accelerator.device), accelerator.is_main_process
     accelerator.wait_for_everyone()
-    with running(config) if accelerator.is_main_process else nullcontext():
+    with running(output, recipe_text(config), digest(images, rows.task)) if main else nullcontext() as folder:
         accelerator.wait_for_everyone()
-        distillation = (
-            None if teacher is None else Distillation.prepare(config, source, splits, adapter, *teacher)
-        )
-        feed = open_feed(config, adapter, splits.train, accelerator)
+        distillation = None
+        if config.teacher is not None:
+            sees = images if student.mode == "head" else classifier.library.pixels()
+            distillation = Distillation.prepare(
+                config.part(Teaching), sees, rows, batching, read_label_map(config.label_map)
+            )
+
+        def objective(outputs: Any, inputs: Tensor, batch: Tensor) -> Tensor:
+            loss = label_loss(outputs, labels[batch])
+            return loss if distillation is None else loss + distillation(outputs, inputs, batch)
+
+        if student.mode == "head":
+            with accelerator.autocast():
+                lessons = frozen_features(classifier, images, batching, output / FEATURES_FILE)
+        else:
+            lessons = augmented_images(classifier, images, config.part(Augmentation), batching)
         accelerator.init_trackers("cda", {key: str(value) for key, value in config})
-        Loop(config, accelerator, feed, splits.train.labels(source.codec), loss, distillation).run()
-    for tracker in accelerator.trackers:
-        tracker.finish()
+        Loop(lessons, objective, schedule, optimisation, config.part(Running), accelerator).run()
 
-    credit = Credit() if config.mode == "scratch" else credit_for(adapter)
-    if config.cifar_stem:
-        from ..models.cifar_stem import with_stock_stem
-
-        source.subject = _as_subject(config, source, with_stock_stem(adapter, config.model_args))
-    with accelerator.autocast():
-        predictions = source.predictions(splits)
-    report = finish.run(predictions, credit, beside=tuple(entry.name for entry in config.output.iterdir()))
-    if accelerator.is_main_process:
-        end_run(config)
-    return report
+        credit = Credit() if student.mode == "scratch" else credit_for(classifier.adapter)
+        classifier = student.exportable(classifier)
+        with accelerator.autocast():
+            held_out = predicted(classifier, rows, batching)
+        deployed = unlabelled_logits(classifier, unlabelled, batching)
+        if folder is None:
+            return None
+        with collected_warnings() as doubts:
+            check_matching(held_out.parts, stop=False)
+        card = Card(credit, destination.repo_id if destination else None)
+        report = conclude(classifier, held_out, options, deployed, scoring, card, doubts, folder)
+    return pushed(report, destination, output)
 
 
 def distill(config: TrainConfig) -> Report | None:
@@ -68,40 +87,3 @@ def distill(config: TrainConfig) -> Report | None:
     if config.teacher is None:
         raise InputError("The setting 'teacher' is missing. Pass --teacher with a model folder or a Hub id.")
     return train(config)
-
-
-def _accelerator(config: TrainConfig, rows: int) -> Accelerator:
-    # Many classifiers carry weights that their forward pass skips, such as a pooler or a mask token.
-    handlers = [DistributedDataParallelKwargs(find_unused_parameters=config.mode != "head")]
-    with explained("Cannot start Accelerate", "Check mixed_precision and log_with."):
-        accelerator = Accelerator(
-            mixed_precision=config.mixed_precision,
-            log_with=config.log_with,
-            project_dir=str(config.output / "logs"),
-            kwargs_handlers=handlers,
-        )
-    if min(config.batch_size, rows) < accelerator.num_processes * config.accumulation_steps:
-        raise InputError(
-            f"A batch of {min(config.batch_size, rows)} cannot be shared by {accelerator.num_processes} "
-            f"processes with {config.accumulation_steps} accumulation steps. Raise batch_size."
-        )
-    return accelerator
-
-
-def _new_model(config: TrainConfig, source: Source) -> Adapter:
-    adapter = load_model(config.model, source.codec.classes, config.mode != "scratch", **config.model_args)
-    small = config.image_size is not None and config.image_size <= SMALL_IMAGE_SIDE
-    adapter.resize_input(config.image_size, crop=config.center_crop and not small)
-    if config.cifar_stem:
-        from ..models.cifar_stem import use_cifar_stem
-
-        use_cifar_stem(adapter)
-    if adapter.library == "timm":
-        adapter.model.to(memory_format=torch.channels_last)
-    return adapter
-
-
-def _as_subject(config: TrainConfig, source: Source, adapter: Adapter) -> Subject:
-    return Subject(
-        source.model, CDATemperatureWrapper(adapter.model), adapter, config.eval_batch_size, config.workers
-    )

@@ -16,8 +16,10 @@ from itertools import groupby
 from pathlib import Path
 
 import cda_plugin as cda
-from cda_plugin.data.predictions import FILE_NAME, read_predictions
-from cda_plugin.files import staged_file, write_text
+from cda_plugin._core.files import staged_file, write_text
+from cda_plugin.calibration.fit import FitOptions, fit
+from cda_plugin.io.predictions import FILE_NAME, read_predictions
+from cda_plugin.io.score_tables import Columns
 from cda_plugin.report.figures import reliability_figure, rendered
 from cda_plugin.workflows.recipe import read_recipe
 
@@ -87,10 +89,12 @@ def draw(arguments: argparse.Namespace, rows: list[Row], path: Path) -> None:
     """The reliability diagrams of the first seed."""
     diagrams = {}
     for row in rows:
-        saved = read_predictions(run_folder(arguments, row["recipe"], arguments.seeds[0]) / FILE_NAME)
-        logits, labels = saved.scored
+        saved = read_predictions(
+            run_folder(arguments, row["recipe"], arguments.seeds[0]) / FILE_NAME, Columns()
+        )
+        logits, labels = saved.scored.logits, saved.scored.labels
         if row["source"] != "before":
-            logits = cda.fit_calibration(*saved.calibration, saved.class_counts, row["source"])(logits)
+            logits = fit(saved.calibration, FitOptions(saved.class_counts, row["source"]))(logits)
         diagrams[row["row"]] = cda.metrics.reliability(logits=logits, labels=labels)
     with staged_file(path) as scratch:
         scratch.write_bytes(rendered(reliability_figure(diagrams), "png"))

@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import subprocess
@@ -38,3 +39,22 @@ def python(*arguments, processes=1, **variables):
     )
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     return result.stdout
+
+
+def reported(command, output, *arguments):
+    """The `report.json` of a command that must succeed."""
+    result = cda(command, *arguments, "--output", output)
+    assert result.exit_code == 0, result.stderr
+    return json.loads((output / "report.json").read_text())
+
+
+def refusal(command, output, *arguments):
+    """The one line of a command that must stop, and leave nothing."""
+    result = cda(command, *arguments, "--output", output)
+    assert result.exit_code == 1, result.stdout
+    assert not output.exists()
+    return result.stderr.splitlines()[-1]
+
+
+def suggested_map(message):
+    return json.loads(message[message.index("{") :])

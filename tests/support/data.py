@@ -63,3 +63,29 @@ def long_tailed_logits(rows=600, classes=8, seed=0):
     counts = torch.logspace(2.7, 0.7, classes).round()
     logits, labels = calibrated_logits(rows, classes, 1.5, seed=seed)
     return 2 * (logits + counts.log()), labels, counts
+
+
+def swatches(colour, count, seed=0, noise=0.1):
+    """Plain images near one colour. The same colour and seed give the same images."""
+    rng = np.random.default_rng([seed, *(100 * colour).int().tolist()])
+    tints = (255 * (colour.numpy() + rng.normal(0, noise, (count, 3))).clip(0, 1)).astype(np.uint8)
+    return [Image.new("RGB", (8, 8), tuple(tint)) for tint in tints]
+
+
+def write_swatches(folder, colours, names, **sizes):
+    """An image folder. Each keyword is a split, with one size or a size for each class."""
+    for seed, (split, size) in enumerate((sizes or {"val": 10, "test": 10}).items()):
+        for colour, name, count in zip(colours, names, np.broadcast_to(size, len(names)), strict=True):
+            (folder / split / name).mkdir(parents=True)
+            for number, image in enumerate(swatches(colour, count, seed)):
+                image.save(folder / split / name / f"{number:03}.png")
+    return folder
+
+
+def swatch_split(colours, names, count=10, seed=0):
+    """A `datasets` split, whose labels are bare ids if there are no names."""
+    import datasets
+
+    images = [image for colour in colours for image in swatches(colour, count, seed)]
+    split = datasets.Dataset.from_dict({"image": images, "label": np.arange(len(colours)).repeat(count)})
+    return split if names is None else split.cast_column("label", datasets.ClassLabel(names=list(names)))

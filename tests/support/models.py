@@ -38,3 +38,50 @@ def save_colour_model(folder, names):
         optimizer.step()
     save_for_hf(model, str(folder), model_config={"label_names": names}, safe_serialization=True)
     return folder
+
+
+def palette(classes):
+    """Well-separated colours, from 0 to 1."""
+    levels = torch.tensor([0.15, 0.5, 0.85])
+    return torch.cartesian_prod(levels, levels, levels)[torch.arange(classes) * 7 % 27]
+
+
+def palette_model(colours, names=None, **settings):
+    """A real transformers model whose output i answers to `colours[i]`. It is overconfident, and biased."""
+    labels = {} if names is None else {"id2label": dict(enumerate(names))}
+    config = transformers.ResNetConfig(
+        embedding_size=3, hidden_sizes=[3], depths=[1], layer_type="basic", num_labels=len(colours),
+        **labels | settings,
+    )  # fmt: skip
+    model = transformers.ResNetForImageClassification(config).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "convolution" in name:
+                weight.zero_()
+        model.resnet.embedder.embedder.convolution.weight[:, :, 3, 3] = torch.eye(3)
+        head = model.classifier[1]
+        head.weight.copy_(120 * colours)
+        head.bias.copy_(-60 * colours.square().sum(1) + 2 * colours[:, 0])
+    return model
+
+
+def palette_processor():
+    return transformers.ViTImageProcessor(size={"height": 8, "width": 8}, do_normalize=False)
+
+
+def save_palette_model(folder, colours, names=None, **settings):
+    palette_model(colours, names, **settings).save_pretrained(folder)
+    palette_processor().save_pretrained(folder)
+    return folder
+
+
+@torch.no_grad()
+def stock_probabilities(folder, images):
+    """What a user gets from the exported folder without this package: each class's name, and its column."""
+    model = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    logits = model(
+        **transformers.AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")
+    ).logits
+    sigmoids = logits.shape[1] == 1 or model.config.problem_type == "multi_label_classification"
+    probs = logits.sigmoid() if sigmoids else logits.softmax(1)
+    return {model.config.id2label[index]: column for index, column in enumerate(probs.T)}

@@ -1,0 +1,17 @@
+from . import losses as losses
+from . import metrics as metrics
+from ._core.errors import CalibrationWarning as CalibrationWarning
+from ._core.errors import InputError as InputError
+from ._version import __version__ as __version__
+from .calibration import Calibration as Calibration
+from .calibration import estimate_prior as estimate_prior
+from .calibration import fit_calibration as fit_calibration
+from .data.counting import count_classes as count_classes
+from .integrations.callback import CalibrationCallback as CalibrationCallback
+from .integrations.distillation_trainer import DistillationTrainer as DistillationTrainer
+from .integrations.trainer_metrics import TrainerMetrics as TrainerMetrics
+from .losses import BalancedSoftmaxLoss as BalancedSoftmaxLoss
+from .losses import CDADistillationLoss as CDADistillationLoss
+from .losses import CDALabelSmoothingLoss as CDALabelSmoothingLoss
+from .losses import MultiLabelBCELoss as MultiLabelBCELoss
+from .wrapper import CDATemperatureWrapper as CDATemperatureWrapper

@@ -1,0 +1,1 @@
+"""What everything else stands on: errors, tensor conversion, input checks, chunked scores and safe writes."""

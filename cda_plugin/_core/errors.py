@@ -1,0 +1,63 @@
+"""What users are told when their input cannot be used."""
+
+import unicodedata
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix, and the command line prints it alone."""
+
+
+class CalibrationWarning(UserWarning):
+    """The data could not determine part of the result, or casts doubt on it."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CalibrationWarning, stacklevel=3)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gathers our warnings, for a report to show. The list is filled when the block ends."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CalibrationWarning)
+        yield messages
+    messages += dict.fromkeys(str(each.message) for each in caught if each.category is CalibrationWarning)
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    """The first few values, quoted, for a message."""
+    shown = [repr(value) for value in values]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"Unknown {argument} {value!r}. {suggestion(str(value), choices)}")
+
+
+def suggestion(typed: str, choices: Collection[str]) -> str:
+    close = get_close_matches(typed.lower(), choices, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listed(choices, 30)}."
+
+
+@contextmanager
+def explained(what: str, fix: str) -> Iterator[None]:
+    """Turn a library's failure on a user's input, of whatever type, into an InputError."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise InputError(f"{what}: {cause[:300].rstrip('.')}. {fix}") from error
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that it cannot steer a terminal or break a figure."""
+    return "".join(repr(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)

@@ -1,0 +1,147 @@
+"""Scores with their labels, read in cache-sized chunks and never copied whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from .kernels import argsort, chunk_size, flat_positions_above, joined, row_argmax
+from .tensors import working_dtype
+
+IGNORE_INDEX = -100
+"""The label of a row, or of one entry of a multi-hot row, that nobody labelled."""
+MASKED = -1e8
+"""A logit at or below this, such as -inf or -1e9, rules its class out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Logits or probabilities of shape (rows, classes), with class ids (rows,) or multi-hot labels.
+
+    An unlabelled multi-hot entry is read as an absent label with probability 0, which adds nothing to a sum.
+    """
+
+    values: Tensor
+    labels: Tensor
+    are_logits: bool = True
+    kept: Tensor | None = None
+    """The rows of `values` that `labels` belong to, where some are left out."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.labels)
+
+    @property
+    def classes(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.ndim == 2
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return working_dtype(self.values)
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    def row_slices(self) -> list[slice]:
+        step = max(1, chunk_size(self.device) // self.classes)
+        return [slice(start, start + step) for start in range(0, self.rows, step)]
+
+    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+        """Blocks of rows in at least float32. They may be views: do not write to them."""
+        for rows in self.row_slices():
+            yield rows, self._read(self.values[rows if self.kept is None else self.kept[rows]], rows)
+
+    def _read(self, block: Tensor, *place: slice) -> Tensor:
+        block = block.to(self.dtype)
+        if self.has_gaps:
+            return block.masked_fill(self.labels[place] < 0, -torch.inf if self.are_logits else 0)
+        return block
+
+    def present(self, rows: slice) -> Tensor:
+        """Which labels these rows have, of multi-hot labels."""
+        return self.labels[rows] > 0
+
+    def per_row(self, compute: Callable[[slice, Tensor], Sequence[Tensor]]) -> Tensor:
+        """The vectors that `compute` makes of each chunk, joined: (vectors, rows)."""
+        return joined((torch.stack(tuple(compute(*chunk))) for chunk in self.chunks()), self.rows, dim=1)
+
+    def column_blocks(self, chunks: int = 2) -> Iterator[tuple[slice, Tensor]]:
+        """Blocks of columns, each the size of some `chunks` and at least a cache line wide."""
+        step = max(16, chunks * chunk_size(self.device) // self.rows)
+        for start in range(0, self.classes, step):
+            columns = slice(start, min(start + step, self.classes))
+            block = self.values[:, columns]
+            yield columns, self._read(block if self.kept is None else block[self.kept], slice(None), columns)
+
+    def subset(self, rows: Tensor) -> "Scores":
+        kept = rows if self.kept is None else self.kept[rows]
+        return Scores(self.values[kept], self.labels[rows], self.are_logits)
+
+    def at(self, columns: Tensor) -> Tensor:
+        """Each row's score in the given column."""
+        if self.kept is None:
+            return self.values.gather(1, columns[:, None])[:, 0].to(self.dtype)
+        return self.values[self.kept, columns].to(self.dtype)
+
+    @cached_property
+    def top(self) -> Tensor:
+        """Each row's largest score, or NaN if it holds one."""
+        top = self.values.amax(1).to(self.dtype)
+        return top if self.kept is None else top[self.kept]
+
+    @cached_property
+    def positives(self) -> tuple[Tensor, Tensor]:
+        """The row and the class of each positive label, sorted by class."""
+        if self.multi_label:
+            parts = [
+                flat_positions_above(self.labels[rows], 0) + rows.start * self.classes
+                for rows in self.row_slices()
+            ]
+            positions = torch.cat(parts)
+            rows, classes = positions // self.classes, positions % self.classes
+        else:
+            rows, classes = torch.arange(self.rows, device=self.device), self.labels
+        order = argsort(classes)
+        return rows[order], classes[order]
+
+    def positives_in(self, columns: slice) -> tuple[Tensor, Tensor]:
+        """`positives` for a block of columns, which are counted from its start."""
+        rows, classes = self.positives
+        first, last = torch.searchsorted(classes, classes.new_tensor([columns.start, columns.stop])).tolist()
+        return rows[first:last], classes[first:last] - columns.start
+
+    @cached_property
+    def predicted(self) -> Tensor:
+        if self.kept is None and self.values.dtype == self.dtype and self.values.is_contiguous():
+            return row_argmax(self.values)
+        return self.per_row(lambda _, chunk: [row_argmax(chunk)])[0]
+
+    @cached_property
+    def has_masks(self) -> bool:
+        """Whether any class is ruled out."""
+        return self.has_gaps or not float(self.values.amin()) > MASKED
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether any multi-hot entry is unlabelled."""
+        return self.multi_label and int(self.labels.amin()) < 0
+
+    @cached_property
+    def labelled_rows(self) -> Tensor:
+        """For each class, the rows that say whether it is present."""
+        if self.has_gaps:
+            return sum((self.labels[rows] >= 0).sum(0) for rows in self.row_slices())  # type: ignore[return-value]
+        return torch.full([self.classes], self.rows, device=self.device)
+
+    @cached_property
+    def label_counts(self) -> Tensor:
+        if self.multi_label:
+            return torch.bincount(self.positives[1], minlength=self.classes)
+        return torch.bincount(self.labels, minlength=self.classes)

@@ -1,0 +1,1 @@
+"""Folding, the exported folder, its card, and the Hub."""

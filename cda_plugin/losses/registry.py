@@ -1,0 +1,28 @@
+"""One entry for each loss that a recipe can name. `cda train` and the contract tests read it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .base import Loss
+from .sigmoid import MultiLabelBCELoss
+from .softmax import BalancedSoftmaxLoss, CDALabelSmoothingLoss
+
+
+@dataclass(frozen=True)
+class LossEntry:
+    """`build(class_counts, **options)` makes the loss. It takes `alpha` and `gamma` if it `smooths`."""
+
+    build: Callable[..., Loss]
+    multi_label: bool = False
+    smooths: bool = False
+
+
+LOSSES = {
+    "ce": LossEntry(lambda counts, **options: CDALabelSmoothingLoss(counts, 0, 0, **options)),
+    "ls": LossEntry(
+        lambda counts, gamma=0, **options: CDALabelSmoothingLoss(counts, gamma=0, **options), smooths=True
+    ),
+    "cda-ls": LossEntry(CDALabelSmoothingLoss, smooths=True),
+    "balanced-softmax": LossEntry(BalancedSoftmaxLoss),
+    "bce": LossEntry(MultiLabelBCELoss, multi_label=True, smooths=True),
+}

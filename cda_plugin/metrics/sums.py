@@ -1,0 +1,117 @@
+"""The sums over rows that metrics are made of. Each is taken once, when a metric first asks for it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from .._core.kernels import joined
+from .._core.scores import Scores
+from .._core.tensors import ArrayLike
+from ..task.amounts import checked_counts
+from .binning import Weights, check_bins
+from .classwise import TACE_THRESHOLD, check_tace_options, class_blocks
+from .groups import FEW_BELOW, MANY_ABOVE, shot_groups
+from .ranking import average_precisions
+from .rowwise import RowStats
+from .tally import Tally, sigmoid_losses
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of all metrics."""
+
+    class_counts: ArrayLike = None
+    n_bins: int = 10
+    tace_bins: int | None = None
+    uce_bins: int | None = None
+    threshold: float = 0.5
+    many_above: float = MANY_ABOVE
+    few_below: float = FEW_BELOW
+    tace_threshold: float = TACE_THRESHOLD
+    tace_weighting: str = "count"
+
+    def __post_init__(self) -> None:
+        for bins in {self.n_bins, self.tace_bins, self.uce_bins} - {None}:
+            check_bins(bins)
+        check_tace_options(self.tace_threshold, self.tace_weighting)
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Every result has a last axis over the resamples of `weights`."""
+
+    scores: Scores
+    weights: Weights
+    options: Options
+    needs: frozenset[str]
+    """What the passes over the scores gather: any of "squares", "entropy", "widths" and "ranges"."""
+
+    @cached_property
+    def counts(self) -> Tensor | None:
+        counts = self.options.class_counts
+        return None if counts is None else checked_counts(counts, self.scores.classes).to(self.scores.device)
+
+    @cached_property
+    def groups(self) -> dict[str, Tensor]:
+        return (
+            {}
+            if self.counts is None
+            else shot_groups(self.counts, self.options.many_above, self.options.few_below)
+        )
+
+    @cached_property
+    def rows(self) -> RowStats:
+        return RowStats.of(self.scores, "squares" in self.needs, "entropy" in self.needs)
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally.of(self.scores, self.weights, self.options.threshold)
+
+    @cached_property
+    def precisions(self) -> Tensor:
+        return average_precisions(self.scores, self.weights)
+
+    @cached_property
+    def labelled(self) -> Tensor:
+        """For each class, the rows that say whether it is present."""
+        scores = self.scores
+        if not scores.has_gaps:
+            return scores.labelled_rows[:, None].double()
+        parts = (
+            self.weights.of_rows(rows).total((scores.labels[rows] >= 0).float())
+            for rows in scores.row_slices()
+        )
+        return torch.stack(list(parts)).sum(0)
+
+    @cached_property
+    def sigmoid_losses(self) -> Tensor:
+        """Each label's mean NLL, and its mean squared error."""
+        return sigmoid_losses(self.scores, self.weights) / self.labelled
+
+    @property
+    def width_gaps(self) -> Tensor:
+        """Probability minus hits in each class's equal-width bins."""
+        return self._by_class[:, : self.options.n_bins]
+
+    @property
+    def range_errors(self) -> Tensor:
+        return self._by_class[:, -1]
+
+    @cached_property
+    def _by_class(self) -> Tensor:
+        scores, options = self.scores, self.options
+        widths, ranges = "widths" in self.needs, "ranges" in self.needs
+        floor = min(1 / options.n_bins if widths else 1, options.tace_threshold if ranges else 1)
+        confidence = self.rows.confidence if scores.are_logits and not scores.multi_label else None
+        tace = options.tace_bins or options.n_bins, options.tace_threshold, options.tace_weighting
+        parts = (
+            torch.cat(
+                ([block.width_gaps(options.n_bins)] if widths else [])
+                + ([block.range_error(*tace)[:, None]] if ranges else []),
+                1,
+            )
+            for block in class_blocks(scores, confidence, floor, self.weights)
+        )
+        return joined(parts, scores.classes)

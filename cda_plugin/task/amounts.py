@@ -1,0 +1,167 @@
+"""One amount per class, such as training counts or a prior, put in a task's order."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.checks import MAX_CLASSES
+from .._core.errors import InputError, listed
+from .._core.tensors import ArrayLike, as_tensor
+from .classes import Task
+
+# What leaves each class in its place. Anything else, such as sorting or indexing, gives a plain tensor.
+_KEEP_NAMES = frozenset(
+    [
+        "to",
+        "type",
+        "float",
+        "double",
+        "half",
+        "bfloat16",
+        "int",
+        "long",
+        "cpu",
+        "cuda",
+        "clone",
+        "detach",
+        "contiguous",
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "true_divide",
+        "floor_divide",
+        "pow",
+        "__rdiv__",
+        "__rpow__",
+        "__rsub__",
+        "__floordiv__",
+        "sqrt",
+        "log",
+        "log1p",
+        "reciprocal",
+        "round",
+        "clamp",
+        "clamp_min",
+        "clip",
+        "normalize",
+        "softmax",
+    ]
+)
+
+
+class ClassCounts(Tensor):
+    """A tensor of counts that knows the data's class names, and keeps them through conversion and arithmetic."""
+
+    class_names: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, counts: Tensor, class_names: tuple[str, ...] | None) -> "ClassCounts":
+        named = counts.as_subclass(cls)
+        named.class_names = class_names
+        return named
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **kwargs or {})
+            counts = next((each for each in args if isinstance(each, cls)), None)
+            keeps = getattr(func, "__name__", "") in _KEEP_NAMES and type(result) is Tensor
+            return (
+                cls.of(result, counts.class_names)
+                if keeps and counts is not None and result.shape == counts.shape
+                else result
+            )
+
+    def _plain(self) -> Tensor:
+        plain = self.as_subclass(Tensor)
+        plain.class_names = self.class_names  # type: ignore[attr-defined]
+        return plain
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)  # so that torch.load needs nothing of ours
+
+    def __deepcopy__(self, _: Any) -> Tensor:
+        return self.clone()
+
+
+def names_in(amounts: ArrayLike, classes: int) -> tuple[str, ...] | None:
+    """The names that `count_classes` found, if there is one for each class."""
+    names = getattr(amounts, "class_names", None)
+    return names[-classes:] if names and len(names) == max(classes, 2) else None
+
+
+def keyed_amounts(amounts: ArrayLike, argument: str) -> tuple[list[Any] | None, Tensor]:
+    """The keys of a dict or a pandas Series, and the checked values in float64 on the CPU."""
+    keys = None
+    if isinstance(amounts, Mapping) or (hasattr(amounts, "items") and hasattr(amounts, "index")):
+        keys, amounts = [key for key, _ in amounts.items()], [value for _, value in amounts.items()]
+    values = as_tensor(amounts, argument).as_subclass(Tensor).cpu().double().clone()
+    if (bad := ~values.isfinite() | (values < 0)).any():
+        raise InputError(f"{argument} holds {values[bad][0].item()}. Pass finite values of 0 or more.")
+    if not values.any():
+        raise InputError(f"{argument} is all zero. Give at least one class a positive value.")
+    return keys, values
+
+
+def per_label(amounts: ArrayLike, task: Task | None, argument: str) -> Tensor:
+    """Amounts in the task's order: one per class, or two for a single output if given so.
+
+    A dict, a pandas Series or what `count_classes` returns goes by key, and classes left out get 0.
+    """
+    keys, values = keyed_amounts(amounts, argument)
+    if (ids := _class_ids(amounts, keys, task, argument)) is not None:
+        is_rate = task is not None and task.classes == 1 and len(ids) == 1
+        values = (
+            values
+            if is_rate
+            else torch.bincount(torch.tensor(ids), values, len(task.label_names) if task else 0)
+        )
+    if values.ndim != 1 or (task is not None and len(values) not in (task.classes, len(task.label_names))):
+        raise InputError(
+            f"{argument} has shape {tuple(values.shape)}, but there are {task.classes if task else 'K'} classes. "
+            "Pass one value per class, in the model's order."
+        )
+    return values
+
+
+def _class_ids(
+    amounts: ArrayLike, keys: list[Any] | None, task: Task | None, argument: str
+) -> list[int] | None:
+    """The class of each amount, or None where they are in order already."""
+    if keys is not None and task is not None:
+        return task.ids(keys, argument)
+    if keys is not None:
+        if not all(str(key).isdecimal() and int(key) < MAX_CLASSES for key in keys):
+            raise InputError(
+                f"{argument} goes by name ({listed(keys, 3)}), but no class names are known here. "
+                "Pass it by class id, or as a list in the model's order."
+            )
+        return [int(key) for key in keys]
+    if task is None or not hasattr(amounts, "class_names"):
+        return None
+    names = amounts.class_names
+    if names is None:
+        return task.data_ids(None, len(amounts)) if task.mapped else None
+    # With no name in common, the counts and the labels are both in the data's order.
+    return task.ids(names, argument) if any(task.find(name) is not None for name in names) else None
+
+
+def checked_counts(
+    amounts: ArrayLike, task: Task | int | None = None, argument: str = "class_counts"
+) -> Tensor:
+    """`per_label`, with one amount for a single output: that of its positive class."""
+    task = Task.of(task) if isinstance(task, int) else task
+    return per_label(amounts, task, argument)[-task.classes if task else 0 :]
+
+
+def frequency(counts: Tensor) -> Tensor:
+    """The paper's f: counts divided by the largest."""
+    return counts / counts.max()
+
+
+def log_counts(counts: Tensor) -> Tensor:
+    """Log counts, with an empty class counted as half the rarest one."""
+    return counts.clamp(min=counts[counts > 0].min() / 2).log()

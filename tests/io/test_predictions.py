@@ -1,0 +1,83 @@
+"""Files as users save them give the result of a clean one, or a message that names the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.numpy import save_file
+from support.files import SAVED_AS, written
+from torch.testing import assert_close
+
+from cda_plugin import InputError
+from cda_plugin.io.predictions import read_predictions
+from cda_plugin.io.score_tables import Columns
+
+LOGITS, LABELS = np.array([[1.5, -0.25, 0.0], [0.125, 2.0, -1.0]]), np.array([2, 0])
+
+
+def read(path, scores=None, model=None, **columns):
+    rows = read_predictions(path, Columns(scores, **columns), model).scored
+    return rows.logits, rows.labels
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label,logit_0,logit_1,logit_2\n2,1.5,-0.25,0\n0,0.125,2,-1\n",
+        "id,logit_2,logit_0,logit_1,label\n7,0,1.5,-0.25,2\n8,-1,0.125,2,0\n",
+        "label,c0,c1,c2,fold\n2,1.5,-0.25,0,1\n0,0.125,2,-1,1\n",
+        "filename,cat,big dog,NA,label\na,1.5,-0.25,0,NA\nb,0.125,2,-1,cat\n",
+    ],
+)
+def test_predictions_in_csv(tmp_path, text, form):
+    rows = read(written(tmp_path / "p.CSV", SAVED_AS[form](text)), "logits")
+    assert_close(tuple(rows), (torch.tensor(LOGITS), torch.tensor(LABELS)))
+
+
+def test_predictions_in_binary_formats(tmp_path):
+    probs = torch.tensor(LOGITS).softmax(1)
+    np.savez(tmp_path / "a.npz", Logits=LOGITS, labels=LABELS.astype(np.uint8))
+    save_file({"probs": probs.numpy(), "labels": LABELS}, tmp_path / "b.safetensors")
+    pd.DataFrame({"logits": list(LOGITS), "label": LABELS}).to_parquet(tmp_path / "c.parquet")
+    pd.DataFrame(probs.numpy(), columns=["prob_0", "prob_1", "prob_2"]).assign(label=LABELS).to_parquet(
+        tmp_path / "d.parquet"
+    )
+    for file in tmp_path.iterdir():
+        logits, labels = read(file)
+        assert_close(logits.softmax(1), probs)
+        assert labels.tolist() == LABELS.tolist()
+
+
+def test_multi_label_probabilities_with_rounded_ends(tmp_path):
+    logits, labels = read(
+        written(tmp_path / "p.csv", "a,b,label_b,label_a\n1,0.25,0,1\n0,0.5,1,0\n"), "probs"
+    )
+    assert logits.isfinite().all()
+    assert_close(logits.sigmoid().float(), torch.tensor([[1, 0.25], [0, 0.5]]))
+    assert labels.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "message"),
+    [
+        ("label,a,b\n0,1,2\n", None, "--scores logits or --scores probs"),
+        ("label,a,b\n0,1,2\n", "probs", "outside 0 to 1"),
+        ("label,logit_0,logit_1\n0,1,2\n", "probs", "calls its scores 'logit'"),
+        ("0,1,2\n1,2,3\n", "logits", "no header"),
+        ("label,a,b\n0,1,\n1,2,-3\n", "logits", "row 1 of column 'b'"),
+        ("label,a,b\n0,1,5,2,5\n", "logits", "more cells than the header"),
+        ("label,a,b\n,1,2\n", "logits", "has no label"),
+        ("label,a,a\n0,1,2\n", "logits", "'a' twice"),
+        ("label,a,b\nc,1,2\n", "logits", "'c'"),
+    ],
+)
+def test_unclear_predictions_are_named(tmp_path, text, kind, message):
+    with pytest.raises(InputError, match=message):
+        read(written(tmp_path / "p.csv", text), kind)
+
+
+def test_a_pickle_in_an_npz_is_not_opened(tmp_path):
+    np.savez(tmp_path / "p.npz", logits=np.array([{}], dtype=object), labels=[0])
+    with pytest.raises(InputError, match="allow_pickle=False"):
+        read(tmp_path / "p.npz")
