@@ -14,9 +14,7 @@ from ._core.errors import InputError, printable
 from .workflows.config import CalibrateConfig, EvaluateConfig, Settings, TrainConfig
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-Recipe = Annotated[
-    Path, typer.Argument(help="A YAML recipe. Override any key with --key value or key=value.")
-]
+Recipe = Annotated[Path, typer.Argument(help="A YAML recipe. Override any key with --key value or key=value.")]
 _WITH_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
@@ -27,9 +25,7 @@ def _options(config: type[Settings], names: Iterable[str] = (), **defaults: Any)
         field = config.model_fields[name]
         missing = None if names else inspect.Parameter.empty  # a recipe may supply it
         default = defaults.get(name, missing if field.is_required() else field.default)
-        option = typer.Option(
-            f"--{name.replace('_', '-')}", help=field.description, rich_help_panel=field.title
-        )
+        option = typer.Option(f"--{name.replace('_', '-')}", help=field.description, rich_help_panel=field.title)
         kind = Annotated[field.annotation if field.annotation in (bool, int) else str, option]  # type: ignore[valid-type]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
@@ -50,9 +46,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def cda(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Calibrate timm and Hugging Face image classifiers that were trained on long-tailed data."""
 
@@ -92,16 +86,12 @@ def distill(context: typer.Context, recipe: Recipe, **settings: Any) -> None:
     _run(workflows.distill, workflows.load_recipe, recipe, context.args, **settings)
 
 
-def _run(
-    workflow: Callable[[Any], Any], configure: Callable[..., Any], *arguments: Any, **settings: Any
-) -> None:
+def _run(workflow: Callable[[Any], Any], configure: Callable[..., Any], *arguments: Any, **settings: Any) -> None:
     """Print a workflow's report, or one line on what is wrong with the input. A bug keeps its traceback."""
     from .report.terminal import print_report
 
     try:
-        config = configure(
-            *arguments, **{name: value for name, value in settings.items() if value is not None}
-        )
+        config = configure(*arguments, **{name: value for name, value in settings.items() if value is not None})
         report = workflow(config)
     except (InputError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)

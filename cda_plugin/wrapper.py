@@ -58,14 +58,9 @@ class CDATemperatureWrapper(nn.Module):
     ) -> None:
         super().__init__()
         if not isinstance(model, nn.Module):
-            raise InputError(
-                f"model is {model!r:.60}. Pass a loaded model, or use from_pretrained for an export."
-            )
+            raise InputError(f"model is {model!r:.60}. Pass a loaded model, or use from_pretrained for an export.")
         if isinstance(model, CDATemperatureWrapper):
-            calibration, image_processor = (
-                calibration or model.calibration,
-                image_processor or model.image_processor,
-            )
+            calibration, image_processor = (calibration or model.calibration, image_processor or model.image_processor)
             class_counts, model = model.class_counts if class_counts is None else class_counts, model.model
         self.model: nn.Module = model
         self.class_counts, self.image_processor = class_counts, image_processor
@@ -188,16 +183,11 @@ class CDATemperatureWrapper(nn.Module):
 
     def _fitted(self) -> Calibration:
         if self.calibration is None:
-            raise InputError(
-                "This wrapper is not fitted. Call fit(held_out_data) first, or pass calibration=."
-            )
+            raise InputError("This wrapper is not fitted. Call fit(held_out_data) first, or pass calibration=.")
         return self.calibration
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        if (
-            self.calibration is None
-            and (stored := state_dict.get(f"{prefix}calibration.temperature")) is not None
-        ):
+        if self.calibration is None and (stored := state_dict.get(f"{prefix}calibration.temperature")) is not None:
             self._use(Calibration(stored))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
@@ -210,9 +200,7 @@ class CDATemperatureWrapper(nn.Module):
         with staged_folder(Path(save_directory)) as folder:
             written = export(classifier, calibration, folder, Card(credit_for(classifier.adapter), repo_id))
         if written.placement == "beside":
-            warn(
-                f"The calibration is saved beside the weights, because {written.reason}. Use from_pretrained."
-            )
+            warn(f"The calibration is saved beside the weights, because {written.reason}. Use from_pretrained.")
         return replace(written, path=Path(save_directory))
 
     def push_to_hub(

@@ -8,12 +8,7 @@ from hypothesis import HealthCheck, settings
 from support.models import TINY_VIT
 
 settings.register_profile(
-    "quick",
-    derandomize=True,
-    deadline=None,
-    max_examples=40,
-    database=None,
-    suppress_health_check=list(HealthCheck),
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" in os.environ:

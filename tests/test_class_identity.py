@@ -21,16 +21,11 @@ from transformers import Trainer
 import cda_plugin as cda
 
 CLASSES = 12
-COLOURS, COUNTS, PRIOR = (
-    palette(CLASSES),
-    (400 * 0.7 ** torch.arange(CLASSES)).round(),
-    1.0 + torch.arange(CLASSES),
-)
+COLOURS, COUNTS, PRIOR = (palette(CLASSES), (400 * 0.7 ** torch.arange(CLASSES)).round(), 1.0 + torch.arange(CLASSES))
 IMAGES = [swatches(colour, 1, seed=9, noise=0.07)[0] for colour in COLOURS]
 NAMES = {
     "words": [
-        f"{word} kind"
-        for word in ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen", "ibis", "jay", "koi", "owl"]
+        f"{word} kind" for word in ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen", "ibis", "jay", "koi", "owl"]
     ],
     "numbers": list(map(str, range(CLASSES))),
 }
@@ -84,9 +79,7 @@ def through_the_function(world, folder, label_map):
         logits, labels, world.keyed("counts", COUNTS), "cda-ts", pd.Series(world.keyed("prior", PRIOR))
     )
     with torch.no_grad():
-        raw = palette_model(COLOURS[world.orders["columns"]])(
-            **palette_processor()(IMAGES, return_tensors="pt")
-        ).logits
+        raw = palette_model(COLOURS[world.orders["columns"]])(**palette_processor()(IMAGES, return_tensors="pt")).logits
     return dict(zip(calibration.class_names, calibration.probabilities(raw).T, strict=True))
 
 
@@ -102,11 +95,7 @@ def through_the_wrapper(world, folder, label_map):
 
 def through_the_callback(world, folder, label_map):
     callback = cda.CalibrationCallback(
-        world.split(),
-        world.keyed("counts", COUNTS),
-        "cda-ts",
-        world.keyed("prior", PRIOR),
-        label_map=label_map,
+        world.split(), world.keyed("counts", COUNTS), "cda-ts", world.keyed("prior", PRIOR), label_map=label_map
     )
     model = world.model()
     for module in model.modules():
@@ -130,14 +119,7 @@ def through_a_command(world, folder, label_map, *source):
     pd.Series(world.keyed("counts", COUNTS), name="count").to_csv(folder / "counts.csv")
     (folder / "prior.json").write_text(json.dumps(world.keyed("prior", PRIOR)))
     (folder / "map.json").write_text(json.dumps(label_map))
-    options = [
-        "--class-counts",
-        folder / "counts.csv",
-        "--target-prior",
-        folder / "prior.json",
-        "--method",
-        "cda-ts",
-    ]
+    options = ["--class-counts", folder / "counts.csv", "--target-prior", folder / "prior.json", "--method", "cda-ts"]
     options += ["--label-map", folder / "map.json"] if label_map else []
     result = command("calibrate", "--model", folder / "model", *source, *options, "--output", folder / "out")
     if result.exit_code:

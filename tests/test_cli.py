@@ -26,13 +26,6 @@ def test_the_demo_runs_offline_and_exports_a_model_that_reads_digits(tmp_path):
     assert report["after"]["accuracy"] > max(0.8, report["before"]["accuracy"] + 0.1)
     assert f"{report['after']['accuracy']:.2%}" in table
     model = timm.create_model(f"local-dir:{tmp_path}/demo/model", pretrained=True).eval()
-    transform, digits = (
-        timm.data.create_transform(**timm.data.resolve_model_data_config(model)),
-        load_digits(),
-    )
-    images = [
-        Image.fromarray((image * 255 / 16).astype("uint8")).convert("RGB") for image in digits.images[900:]
-    ]
-    assert (
-        model(torch.stack(list(map(transform, images)))).argmax(1).numpy() == digits.target[900:]
-    ).mean() > 0.8
+    transform, digits = (timm.data.create_transform(**timm.data.resolve_model_data_config(model)), load_digits())
+    images = [Image.fromarray((image * 255 / 16).astype("uint8")).convert("RGB") for image in digits.images[900:]]
+    assert (model(torch.stack(list(map(transform, images)))).argmax(1).numpy() == digits.target[900:]).mean() > 0.8

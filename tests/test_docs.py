@@ -18,11 +18,7 @@ from cda_plugin.data.sources import DataSource
 from cda_plugin.export.hub import Destination
 from cda_plugin.workflows import TrainConfig
 
-PAGES = [
-    ROOT / "README.md",
-    *sorted((ROOT / "docs").glob("*.md")),
-    *sorted((ROOT / "cda_plugin").rglob("README.md")),
-]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "cda_plugin").rglob("README.md"))]
 QUICK = {"train": "max_steps=1 image_size=28 batch_size=4", "distill": "max_steps=1 batch_size=4"}
 
 

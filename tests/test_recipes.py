@@ -41,12 +41,7 @@ def test_every_recipe_runs_for_a_few_steps(file, image_folder, model_folder, tmp
     if config.teacher:
         overrides.append(f"teacher={model_folder}")
     _, report = run(
-        file,
-        tmp_path / "out",
-        "--dataset",
-        dataset,
-        *overrides,
-        command="distill" if config.teacher else "train",
+        file, tmp_path / "out", "--dataset", dataset, *overrides, command="distill" if config.teacher else "train"
     )
     assert (report["method"], report["export"]) == (config.method, "folded")
     assert load_recipe(tmp_path / "out/recipe.yaml").max_steps == 2

@@ -56,23 +56,15 @@ def keys_of(report, path=()):
 
 def test_saved_predictions_give_the_old_report_and_are_not_calibrated_twice(tmp_path):
     run = FIXTURES / "calibrate-v1"
-    old, inputs = (
-        json.loads((run / "report.json").read_text()),
-        ["--model", run / "model", "--method", "bcts"],
-    )
+    old, inputs = (json.loads((run / "report.json").read_text()), ["--model", run / "model", "--method", "bcts"])
     new = reported("calibrate", tmp_path / "out", *inputs, "--predictions", run / "predictions.npz")
     assert keys_of(old) <= keys_of(new)
     for part in ("before", "after"):
         assert {name: new[part][name] for name in old[part]} == pytest.approx(old[part], abs=1e-5)
-    assert_close(
-        *(load_file(each / "model/model.safetensors") for each in (run, tmp_path / "out")), atol=1e-4, rtol=0
-    )
+    assert_close(*(load_file(each / "model/model.safetensors") for each in (run, tmp_path / "out")), atol=1e-4, rtol=0)
 
     saved, calibration = dict(np.load(run / "predictions.npz")), cda.Calibration.load(run / "model")
-    np.savez(
-        tmp_path / "after.npz",
-        **saved | {key: calibration(saved[key]) for key in ("val_logits", "test_logits")},
-    )
+    np.savez(tmp_path / "after.npz", **saved | {key: calibration(saved[key]) for key in ("val_logits", "test_logits")})
     assert "calibrated already" in refusal(
         "calibrate", tmp_path / "no", *inputs, "--predictions", tmp_path / "after.npz"
     )

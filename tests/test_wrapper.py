@@ -5,14 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load, save
 from support.data import swatch_split
-from support.models import (
-    palette,
-    palette_model,
-    palette_processor,
-    tiny_processor,
-    tiny_timm,
-    tiny_transformers,
-)
+from support.models import palette, palette_model, palette_processor, tiny_processor, tiny_timm, tiny_transformers
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
@@ -63,9 +56,7 @@ def test_tuples_and_extra_fields_are_kept(images):
     assert_close(wrapper(images, return_dict=False)[0], output.logits)
 
 
-@pytest.mark.parametrize(
-    "as_row", [lambda x, y: (x, y), lambda x, y: {"pixel_values": x, "labels": y, "id": 0}]
-)
+@pytest.mark.parametrize("as_row", [lambda x, y: (x, y), lambda x, y: {"pixel_values": x, "labels": y, "id": 0}])
 def test_fit_runs_once_and_leaves_the_model_as_it_was(model, images, as_row):
     labels = logits_of(model.eval()(images)).argmax(1)
     labels[:10] = 0
@@ -110,10 +101,7 @@ def test_fit_takes_a_data_set_prepared_for_the_trainer(image_folder):
 
 
 def test_counted_classes_follow_the_labels_into_the_models_order(image_folder):
-    splits, model = (
-        DataSource(str(image_folder)).open(),
-        tiny_transformers(id2label={0: "dog", 1: "eel", 2: "cat"}),
-    )
+    splits, model = (DataSource(str(image_folder)).open(), tiny_transformers(id2label={0: "dog", 1: "eel", 2: "cat"}))
     for counts in (cda.count_classes(splits["train"]), [10, 4, 24]):
         wrapper = cda.CDATemperatureWrapper(model, counts, image_processor=tiny_processor())
         assert wrapper.fit(splits["test"]).calibration.class_counts.tolist() == [10, 4, 24]
@@ -134,9 +122,7 @@ def test_multi_hot_labels_give_a_sigmoid_calibration(images):
 def test_the_state_dict_carries_the_calibration_through_safetensors(model, images):
     calibration = cda.Calibration(**CALIBRATION, center=False, method="vector", prior=[0.5, 0.3, 0.2])
     fresh = cda.CDATemperatureWrapper(copy.deepcopy(model)).eval()
-    wrapper = (
-        cda.CDATemperatureWrapper(model, calibration=calibration).eval().to(memory_format=torch.channels_last)
-    )
+    wrapper = cda.CDATemperatureWrapper(model, calibration=calibration).eval().to(memory_format=torch.channels_last)
     fresh.load_state_dict(load(save(wrapper.state_dict())))
     assert_close(fresh.calibration.state_dict(), calibration.state_dict())
     assert_close(logits_of(fresh(images)), logits_of(wrapper(images)))
@@ -157,8 +143,7 @@ def test_compile_and_export(model, images):
     assert_close(logits_of(torch.compile(wrapper, fullgraph=True, backend="aot_eager")(images)), expected)
     assert_close(logits_of(torch.export.export(wrapper, (images,)).module()(images)), expected)
     assert_close(
-        torch.export.export(wrapper, (), {"pixel_values": images}).module()(pixel_values=images)["logits"],
-        expected,
+        torch.export.export(wrapper, (), {"pixel_values": images}).module()(pixel_values=images)["logits"], expected
     )
 
 

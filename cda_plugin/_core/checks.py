@@ -18,10 +18,7 @@ _ONE_HOT_ROWS = 10
 
 
 def checked_scores(
-    logits: ArrayLike = None,
-    probs: ArrayLike = None,
-    labels: ArrayLike = None,
-    multi_label: bool | None = None,
+    logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike = None, multi_label: bool | None = None
 ) -> Scores:
     """Check scores against their labels, and leave out the rows that have none.
 
@@ -40,9 +37,7 @@ def checked_scores(
         if not len(kept):
             raise InputError(f"labels are all {IGNORE_INDEX}, so no rows are left. Pass some labelled rows.")
     if targets.ndim == 2 and targets.shape[1] > 1 and not multi_label:
-        softmax = multi_label is False or (
-            len(targets) >= _ONE_HOT_ROWS if probs is None else sums_to_one(values)
-        )
+        softmax = multi_label is False or (len(targets) >= _ONE_HOT_ROWS if probs is None else sums_to_one(values))
         if softmax and has_one_label_each(targets):
             targets = targets.argmax(1)
         elif multi_label is False:
@@ -104,10 +99,7 @@ def checked_labels(labels: Tensor, classes: int = MAX_CLASSES) -> Tensor:
         unlabelled = (labels == -1) | (labels == IGNORE_INDEX)
         if hot and (labels == -1).any() and high == 1 and not (labels == 0).any():
             raise InputError("labels holds -1 and 1, but -1 means unlabelled. Write 0 for an absent label.")
-        low, labels = (
-            int(labels.masked_fill(unlabelled, 0).amin()),
-            labels.masked_fill(unlabelled, IGNORE_INDEX),
-        )
+        low, labels = (int(labels.masked_fill(unlabelled, 0).amin()), labels.masked_fill(unlabelled, IGNORE_INDEX))
     if low < 0 or high >= (2 if hot else classes):
         allowed = "multi-hot labels are 0 or 1" if hot else f"there are {classes} classes, 0 to {classes - 1}"
         raise InputError(
@@ -140,12 +132,7 @@ def sums_to_one(values: Tensor, tolerance: float = _ROW_SUM_TOLERANCE) -> bool:
 
 def check_not_probabilities(values: Tensor, argument: str) -> None:
     """Refuse a softmax's outputs where logits belong. Rows of bare 0 and 1 are as likely to be either."""
-    if (
-        sums_to_one(values)
-        and values.amin() >= 0
-        and ((values > 0) & (values < 1)).any()
-        and values.shape[1] > 1
-    ):
+    if sums_to_one(values) and values.amin() >= 0 and ((values > 0) & (values < 1)).any() and values.shape[1] > 1:
         raise InputError(
             f"Every row of {argument} lies in [0, 1] and sums to 1, so these are probabilities. Pass the logits "
             "or the probabilities' logarithms, or for a file --scores probs."

@@ -16,9 +16,7 @@ MAX_TEXT_BYTES = 256 << 20
 
 def looks_like_hub_id(source: str) -> bool:
     path = Path(source)
-    return len(path.parts) <= 2 and not (
-        path.is_absolute() or source.startswith((".", "~")) or path.is_file()
-    )
+    return len(path.parts) <= 2 and not (path.is_absolute() or source.startswith((".", "~")) or path.is_file())
 
 
 def public_name(source: str) -> str:
@@ -85,9 +83,7 @@ def _claimed(folder: Path) -> Iterator[None]:
     try:
         lock = FileLock(path).acquire(blocking=False)
     except Timeout:
-        raise InputError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
+        raise InputError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from None
     try:
         with lock:
             yield

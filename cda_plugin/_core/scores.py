@@ -101,8 +101,7 @@ class Scores:
         """The row and the class of each positive label, sorted by class."""
         if self.multi_label:
             parts = [
-                flat_positions_above(self.labels[rows], 0) + rows.start * self.classes
-                for rows in self.row_slices()
+                flat_positions_above(self.labels[rows], 0) + rows.start * self.classes for rows in self.row_slices()
             ]
             positions = torch.cat(parts)
             rows, classes = positions // self.classes, positions % self.classes

@@ -34,9 +34,7 @@ def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor)
 
     def started_at(scale: float) -> tuple[Solver, Widths, np.ndarray]:
         trends = class_trends(likelihood, scale, class_counts, prior)
-        units = Widths(
-            np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]), leeway=rarity
-        )
+        units = Widths(np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]), leeway=rarity)
         solver = Solver(likelihood, np.stack([np.full(scores.classes, scale), offset], 1), basis_of(trends))
         solver.minimise(Widths(units.shared / 2, units.own * FIXED), _TOLERANCES[0])
         return solver, units, np.array([trend.group for trend in trends])
@@ -54,9 +52,7 @@ def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor)
         bias_noise = max(0.1, 1 - doubt * (1 - unseen))
         odds = max(solver.expansion.loss, 1e-9) / _EVEN_ODDS_AT_NLL
         widths = choose_widths(solver, units, groups, bias_noise, odds)
-        solver.minimise(
-            widths if scores.multi_label else replace(widths, own=widths.own * _RIVALRY), tolerance
-        )
+        solver.minimise(widths if scores.multi_label else replace(widths, own=widths.own * _RIVALRY), tolerance)
     terms = solver.terms()
     terms[:, 1] -= offset
     return terms
@@ -89,9 +85,7 @@ def _label_noise(likelihood: Likelihood, prior: Tensor) -> tuple[np.ndarray, flo
     if scores.multi_label:
         return np.zeros(scores.classes), 1.0
     seen = scores.label_counts.double().cpu()
-    observed = (
-        torch.ones_like(seen, dtype=torch.bool) if likelihood.unobserved is None else ~likelihood.unobserved
-    )
+    observed = torch.ones_like(seen, dtype=torch.bool) if likelihood.unobserved is None else ~likelihood.unobserved
     prior = prior / prior[observed].sum()
     unseen = float(prior[observed & (seen == 0)].sum())
     return ((1 - unseen) * seen / (scores.rows * prior) + unseen).where(observed, 1).log().numpy(), unseen

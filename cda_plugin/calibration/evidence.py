@@ -15,18 +15,14 @@ from .solver import FIXED, Arrow, Solver, Widths, times
 # Each class's own scale (relative to the common one), its own bias (nats), and the scale's pivot (as a
 # share of the way from zero to the logits that decide predictions), and the power of a class's rarity
 # that widens its own scale.
-_OWN_GRID = np.array(
-    list(product(0.01 * 2.0 ** np.arange(7), 0.03 * 2.0 ** np.arange(8), [0, 0.5, 1], [0, 0.25, 0.5]))
-)
+_OWN_GRID = np.array(list(product(0.01 * 2.0 ** np.arange(7), 0.03 * 2.0 ** np.arange(8), [0, 0.5, 1], [0, 0.25, 0.5])))
 _HALF_CAUCHY_SCALES = np.array([0.1, 0.5])
 # Taken off the evidence of the most telling class, so that one mislabelled row cannot free every class.
 _DISCOUNTED_NATS = 30
 _SHARED_LEVELS = np.array([0.03, 0.1, 0.3, 1.0])
 
 
-def posterior_mean(
-    values: np.ndarray, log_evidence: np.ndarray, belief: np.ndarray
-) -> tuple[np.ndarray, float]:
+def posterior_mean(values: np.ndarray, log_evidence: np.ndarray, belief: np.ndarray) -> tuple[np.ndarray, float]:
     """The posterior mean of `values`, and the log of their evidence averaged over the prior `belief`."""
     peak = log_evidence.max()
     weights = np.exp(log_evidence - peak) * belief / belief.sum()
@@ -51,9 +47,7 @@ def choose_widths(
     grid = _OWN_GRID * [*units.own, curvature[:, 0, 1].sum() / (curvature[:, 1, 1].sum() + 1e-9), 1]
     ratios = _OWN_GRID[:, :2] / _HALF_CAUCHY_SCALES
     parts = np.array_split(grid, min(len(grid), 1 + len(grid) * len(own) // 50_000))  # each fits the cache
-    evidence = np.concatenate(
-        [_own_evidence(own_pull, curvature, part, units.leeway, bias_noise) for part in parts]
-    )
+    evidence = np.concatenate([_own_evidence(own_pull, curvature, part, units.leeway, bias_noise) for part in parts])
     (*own_widths, pivot, power), own_odds = posterior_mean(grid, evidence, (ratios / (1 + ratios**2)).prod(1))
     # The NLL overstates a bias's noise, and a wider prior shrinks it by the right amount.
     widths = Widths(units.shared, np.array(own_widths) / [1, np.sqrt(bias_noise)], pivot, units.leeway**power)
@@ -66,9 +60,7 @@ def choose_widths(
 
     log_odds = own_odds + shared_odds + np.log(prior_odds)
     belief = (1 + np.tanh(log_odds / 2)) / 2
-    return Widths(
-        np.maximum(belief * shared_widths, FIXED), max(belief, FIXED) * widths.own, pivot, widths.leeway
-    )
+    return Widths(np.maximum(belief * shared_widths, FIXED), max(belief, FIXED) * widths.own, pivot, widths.leeway)
 
 
 def _tempered_gradient(expansion: Expansion) -> np.ndarray:

@@ -49,15 +49,11 @@ class FitOptions:
     def for_task(self, task: Task) -> "FitOptions":
         """The same with counts in the task's order, or an error. It needs no logits, so it can come first."""
         if self.method not in (usable := usable_methods(bool(task.multi_label), has_counts=True)):
-            raise InputError(
-                f"Method {self.method!r} needs a softmax. For a multi-label model use {listed(usable)}."
-            )
+            raise InputError(f"Method {self.method!r} needs a softmax. For a multi-label model use {listed(usable)}.")
         if self.target_prior is not None:
             checked_prior(self.target_prior, task)
         return (
-            self
-            if self.class_counts is None
-            else replace(self, class_counts=checked_counts(self.class_counts, task))
+            self if self.class_counts is None else replace(self, class_counts=checked_counts(self.class_counts, task))
         )
 
 
@@ -118,11 +114,7 @@ def fit_calibration(
 
 
 def given_predictions(
-    logits: ArrayLike,
-    labels: ArrayLike,
-    multi_label: bool,
-    names: Sequence[str] | None,
-    class_counts: ArrayLike,
+    logits: ArrayLike, labels: ArrayLike, multi_label: bool, names: Sequence[str] | None, class_counts: ArrayLike
 ) -> Predictions:
     """A caller's arrays, named by `names`, else by a DataFrame's columns, else as the counts are."""
     values = score_matrix(logits, "logits")

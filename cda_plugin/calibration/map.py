@@ -80,16 +80,12 @@ class Calibration(nn.Module):
         self.method, self.prior_source, self.fingerprint = method, prior_source, fingerprint
         self.center = bool(center) and not self.multi_label
         bias = torch.zeros_like(temperature) if bias is None else bias
-        for name, values in zip(
-            _ARRAYS, (temperature, bias, mixing, prior, class_counts, label_counts), strict=False
-        ):
+        for name, values in zip(_ARRAYS, (temperature, bias, mixing, prior, class_counts, label_counts), strict=False):
             shape = (self.num_classes,) * (2 if name == "mixing" else 1)
             self.register_buffer(name, None if values is None else _checked(values, name, shape, temperature))
         if not (self.temperature > 0).all():
             raise InputError(f"temperature holds {self.temperature.min().item()}. Pass positive values.")
-        self.register_buffer(
-            "fitted_rows", None if fitted_rows is None else fitted_rows.to(temperature.device)
-        )
+        self.register_buffer("fitted_rows", None if fitted_rows is None else fitted_rows.to(temperature.device))
 
     def __setattr__(self, name: str, value: Any) -> None:
         built = "fitted_rows" in vars(self).get("_buffers", ()) and not hasattr(self, "_is_replica")
@@ -174,9 +170,7 @@ class Calibration(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         """Take the stored map whole, whichever arrays it has."""
-        arrays = {
-            name.removeprefix(prefix): array for name, array in state_dict.items() if name.startswith(prefix)
-        }
+        arrays = {name.removeprefix(prefix): array for name, array in state_dict.items() if name.startswith(prefix)}
         if "_extra_state" not in arrays:
             return super()._load_from_state_dict(state_dict, prefix, *args)
         stored = Calibration.from_state(json.loads(bytes(arrays["_extra_state"].tolist())), arrays)

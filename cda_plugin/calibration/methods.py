@@ -56,9 +56,7 @@ def cda_ts(problem: Problem) -> np.ndarray:
     if problem.gamma == "fit":
         return _terms(problem, _fit_gamma(problem, temperature, shares))
     if temperature + problem.gamma <= 0:
-        raise InputError(
-            f"gamma is {problem.gamma}, which makes T + gamma negative at T={temperature:.4g}. Raise it."
-        )
+        raise InputError(f"gamma is {problem.gamma}, which makes T + gamma negative at T={temperature:.4g}. Raise it.")
     return _terms(problem, temperature + problem.gamma * shares)
 
 

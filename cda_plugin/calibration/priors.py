@@ -43,9 +43,7 @@ def prior_logits(prior: Tensor, multi_label: bool) -> Tensor:
     return prior.logit() if multi_label else prior.log()
 
 
-def calibration_prior(
-    scores: Scores, class_counts: Tensor | None, as_seen: bool
-) -> tuple[Tensor, Tensor | None]:
+def calibration_prior(scores: Scores, class_counts: Tensor | None, as_seen: bool) -> tuple[Tensor, Tensor | None]:
     """The class shares that a fit is aimed at, and which classes the rows leave out, if any.
 
     Classes that are absent beyond luck were not observed: they get the shares that the others' trend gives
@@ -65,9 +63,7 @@ def calibration_prior(
         if without - _cost_of_naming(present, trend) > evidence + _BEYOND_LUCK:
             shares, unobserved = extended, ~present
     if as_seen:
-        shares = torch.where(
-            present, seen, 0.5 if unobserved is None else shares * seen.sum() / shares[present].sum()
-        )
+        shares = torch.where(present, seen, 0.5 if unobserved is None else shares * seen.sum() / shares[present].sum())
     return shares / shares.sum(), unobserved
 
 

@@ -57,9 +57,7 @@ def estimate_prior(calibration: Calibration, unlabelled_logits: ArrayLike) -> Te
     a shift the answer is the calibration's own prior.
     """
     if calibration.multi_label or calibration.prior is None:
-        raise InputError(
-            "estimate_prior needs a fitted single-label calibration. Pass one from fit_calibration."
-        )
+        raise InputError("estimate_prior needs a fitted single-label calibration. Pass one from fit_calibration.")
     if calibration.method in METHODS and not METHODS[calibration.method].has_bias:
         warn(f"Method {calibration.method!r} leaves class bias in place, which reads as a shift. Use 'auto'.")
     scores = unlabelled_scores(unlabelled_logits, "unlabelled_logits")

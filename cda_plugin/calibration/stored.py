@@ -47,13 +47,9 @@ def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             )
         if settings["format_version"] == 1:
             lists = {name: settings.pop(name) for name in _VERSION_1_ARRAYS}
-            return settings, {
-                name: torch.tensor(values) for name, values in lists.items() if values is not None
-            }
+            return settings, {name: torch.tensor(values) for name, values in lists.items() if values is not None}
         if not arrays_file.exists():
-            raise InputError(
-                f"There is no {arrays_file}, which holds the numbers of {file.name}. Copy both files."
-            )
+            raise InputError(f"There is no {arrays_file}, which holds the numbers of {file.name}. Copy both files.")
         check_readable(arrays_file, _MAX_ARRAY_BYTES)
         content = arrays_file.read_bytes()
         if xxhash.xxh3_128_hexdigest(content) != settings["arrays_hash"]:

@@ -29,9 +29,7 @@ class _Objective:
         moments = self._sigmoid_moments if scores.multi_label else self._softmax_moments
         sums = scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))
         if not scores.multi_label:  # the mean and the variance of the logit, less the label's
-            total, first, second = sums.double() / sums.new_tensor(
-                [[1], [inverse * LOG2_E], [(inverse * LOG2_E) ** 2]]
-            )
+            total, first, second = sums.double() / sums.new_tensor([[1], [inverse * LOG2_E], [(inverse * LOG2_E) ** 2]])
             mean = first / total
             sums = torch.stack([mean + self._lead, second / total - mean**2])
         slope, curvature = sums.mean(1, dtype=torch.float64).tolist()
@@ -91,12 +89,7 @@ def search_temperature(scores: Scores, bias: Tensor | None = None) -> tuple[floa
 
 
 def _newton(
-    objective: _Objective,
-    inverse: float,
-    low: float,
-    high: float,
-    slope: float = 0,
-    last_step: float = _LAST_STEP,
+    objective: _Objective, inverse: float, low: float, high: float, slope: float = 0, last_step: float = _LAST_STEP
 ) -> float:
     """Where the derivative equals `slope`. A step that leaves the bracket is replaced by bisection."""
     while high > low * (1 + 1e-6):
@@ -125,6 +118,4 @@ def logit_spread(scores: Scores) -> float:
 def _all_correct(scores: Scores) -> bool:
     if not scores.multi_label:
         return bool((scores.at(scores.labels) == scores.top).all())
-    return all(
-        torch.where(scores.present(rows), chunk >= 0, chunk <= 0).all() for rows, chunk in scores.chunks()
-    )
+    return all(torch.where(scores.present(rows), chunk >= 0, chunk <= 0).all() for rows, chunk in scores.chunks())

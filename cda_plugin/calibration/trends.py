@@ -32,9 +32,7 @@ def basis_of(trends: list[Trend]) -> np.ndarray:
     return basis
 
 
-def class_trends(
-    likelihood: Likelihood, scale: float, class_counts: Tensor | None, prior: Tensor
-) -> list[Trend]:
+def class_trends(likelihood: Likelihood, scale: float, class_counts: Tensor | None, prior: Tensor) -> list[Trend]:
     """Trends along the training counts, and along the mean and the spread of each class's logit.
 
     The last two are measured on nearly every row, so they say much about a class with few labels.
@@ -65,9 +63,7 @@ def class_trends(
     return [
         trend
         if (trend.part, trend.group) == (BIAS, FREQUENCY)
-        else replace(
-            trend, values=trend.values.clip(trend.values[observed].min(), trend.values[observed].max())
-        )
+        else replace(trend, values=trend.values.clip(trend.values[observed].min(), trend.values[observed].max()))
         for trend in trends
     ]
 

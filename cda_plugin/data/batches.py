@@ -45,26 +45,18 @@ class _Reader:
         except InputError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
         return Batch(
-            inputs,
-            rows.get(self.split.label_column or "", []),
-            list(map(image_id, rows[self.split.image_column])),
+            inputs, rows.get(self.split.label_column or "", []), list(map(image_id, rows[self.split.image_column]))
         )
 
     def __getitem__(self, number: int) -> Batch | InputError:
-        return self.prepared(
-            number, self.split.dataset[number * self.batch_size : (number + 1) * self.batch_size]
-        )
+        return self.prepared(number, self.split.dataset[number * self.batch_size : (number + 1) * self.batch_size])
 
 
-def image_batches(
-    split: Split, preprocess: Preprocess, batching: Batching
-) -> tuple[Iterator[Batch], int | None]:
+def image_batches(split: Split, preprocess: Preprocess, batching: Batching) -> tuple[Iterator[Batch], int | None]:
     """One process's share of a split, and how many batches that is if known."""
     reader, (rank, processes, _) = _Reader(split, preprocess, batching.batch_size), batching.process
     if split.streamed:
-        numbered = islice(
-            enumerate(split.dataset.iter(batch_size=batching.batch_size)), rank, None, processes
-        )
+        numbered = islice(enumerate(split.dataset.iter(batch_size=batching.batch_size)), rank, None, processes)
         return _raising(reader.prepared(*each) for each in numbered), None
     numbers = range(rank, -(-len(split) // batching.batch_size), processes)
     return load_in_order(reader, numbers, batching.workers), len(numbers)

@@ -10,15 +10,13 @@ from torch.utils import data
 
 from .._core.errors import InputError, listed
 from ..task import Labels
-from ..task.amounts import ClassCounts
+from ..task.amounts import named
 from .columns import class_names_of, column_values, find_label_column, schema_of
 
 _SAMPLERS_OF_EVERY_ROW = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
 
 
-def count_classes(
-    labels_or_dataset: Any, num_classes: int | None = None, *, label_column: str | None = None
-) -> Tensor:
+def count_classes(labels_or_dataset: Any, num_classes: int | None = None, *, label_column: str | None = None) -> Tensor:
     """How many examples each class has. The result keeps the data's class names, and is matched by them.
 
     Takes class ids or names, lists of them, multi-hot rows, a `datasets.Dataset` (no image is decoded), a
@@ -30,16 +28,14 @@ def count_classes(
     source, draws = labels_or_dataset, None
     if isinstance(source, data.DataLoader):
         source, draws = source.dataset, _draws(source)
-    labels = Labels.of(
-        *stored_labels(source, label_column) or _read_labels(source, label_column), num_classes
-    )
+    labels = Labels.of(*stored_labels(source, label_column) or _read_labels(source, label_column), num_classes)
     classes = num_classes or labels.classes
     if not classes:
         raise InputError("labels has no rows. Pass the training labels, or num_classes.")
     if labels.values.ndim == 2 and labels.classes != classes and not labels.listed:
         raise InputError(f"labels has {labels.classes} columns but num_classes is {classes}. Drop one.")
     counts = tally(labels.values.cpu(), classes, draws)
-    return ClassCounts.of(counts, labels.names if len(labels.names or ()) == max(classes, 2) else None)
+    return named(counts, labels.names if len(labels.names or ()) == max(classes, 2) else None)
 
 
 def tally(labels: Tensor, classes: int, draws: Tensor | None = None) -> Tensor:
@@ -75,18 +71,13 @@ def stored_labels(source: Any, label_column: str | None) -> tuple[Any, list[str]
         return whole and ([whole[0][index] for index in source.indices], whole[1])
     if hasattr(source, "select_columns"):
         if isinstance(source, Mapping):
-            raise InputError(
-                f"The data set has the splits {listed(source)}. Pass one, such as dataset['train']."
-            )
+            raise InputError(f"The data set has the splits {listed(source)}. Pass one, such as dataset['train'].")
         features = schema_of(source)
         column = find_label_column(features, label_column)
         return column_values(source, column), class_names_of(features[column])
     if hasattr(source, "targets") and getattr(source, "target_transform", None) is None:
         names = getattr(source, "classes", None)
-        in_order = names and list(getattr(source, "class_to_idx", {}).values()) in (
-            [],
-            list(range(len(names))),
-        )
+        in_order = names and list(getattr(source, "class_to_idx", {}).values()) in ([], list(range(len(names))))
         return source.targets, names if in_order else None
     return None
 
@@ -97,6 +88,4 @@ def _read_labels(source: Any, label_column: str | None) -> tuple[Any, None]:
     if not (holds_rows or isinstance(source, data.Dataset)):
         return source, None
     rows = source if isinstance(source, data.IterableDataset) else map(source.__getitem__, range(len(source)))
-    return [
-        row[find_label_column(row, label_column) if isinstance(row, Mapping) else 1] for row in rows
-    ], None
+    return [row[find_label_column(row, label_column) if isinstance(row, Mapping) else 1] for row in rows], None

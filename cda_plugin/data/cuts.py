@@ -17,9 +17,7 @@ def long_tail_sizes(
     """The standard class sizes of Cao et al. (2019), from `largest` down to `largest / ratio`."""
     if profile == "step":
         return torch.tensor([largest if c < classes // 2 else int(largest / ratio) for c in range(classes)])
-    return torch.tensor(
-        [int(largest * (1 / ratio) ** (c / max(classes - 1, 1)) + 1e-9) for c in range(classes)]
-    )
+    return torch.tensor([int(largest * (1 / ratio) ** (c / max(classes - 1, 1)) + 1e-9) for c in range(classes)])
 
 
 def _shuffled_by_class(labels: Tensor, seed: int) -> Tensor:
@@ -53,9 +51,7 @@ def halved(held_out: HeldOut[Any], labels: Tensor, seed: int) -> HeldOut[Any]:
     rows = held_out.scored
     fitted, scored = divide(labels, 0.5, seed)
     if not len(scored):
-        raise InputError(
-            f"There is one row in {rows.origin}, too few to fit on some and score on others. Add rows."
-        )
+        raise InputError(f"There is one row in {rows.origin}, too few to fit on some and score on others. Add rows.")
     return replace(
         held_out,
         calibration=rows.take(fitted, f"half of {rows.origin}, divided by class with seed {seed}"),

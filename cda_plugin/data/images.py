@@ -28,9 +28,7 @@ def read_image(source: Any, where: str = "", shortest_side: int | None = None) -
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here
         image = _opened(source)
         if image.width * image.height > MAX_PIXELS:
-            raise InputError(
-                f"The image {where} has {image.size} pixels; the limit is {MAX_PIXELS:,}. Shrink it."
-            )
+            raise InputError(f"The image {where} has {image.size} pixels; the limit is {MAX_PIXELS:,}. Shrink it.")
         if shortest_side:
             image.draft(None, (shortest_side, shortest_side))
         return _as_rgb(ImageOps.exif_transpose(image))

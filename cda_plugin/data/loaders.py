@@ -38,9 +38,7 @@ class Loader:
             stored, names = stored_labels(self.dataset, self.label_column) or (None, None)
             if names and torch.equal(*(Labels.of(each, names).values for each in (stored, labels))):
                 # A torch data set's ids are the model's, unless its names plainly say otherwise.
-                usable = hasattr(self.dataset, "select_columns") or all(
-                    task.find(name) is not None for name in names
-                )
+                usable = hasattr(self.dataset, "select_columns") or task.knows(names)
                 return names if usable or (not task.named and len(names) == task.classes) else None
         return None
 
@@ -52,12 +50,7 @@ def rows_of(data: Any, batch_size: int, image_column: str | None, label_column: 
     if hasattr(data, "select_columns"):
         if getattr(data, "format", {}).get("type") != "custom":
             pixels = schema_of(data).get("pixel_values")
-            if (
-                pixels is None
-                or image_column
-                or hasattr(pixels, "decode_example")
-                or isinstance(pixels, Image)
-            ):
+            if pixels is None or image_column or hasattr(pixels, "decode_example") or isinstance(pixels, Image):
                 return Split.of(data, "data", image_column, label_column)
             rows = data.with_format("torch")
     elif not _holds_single_rows(data, label_column):
@@ -74,17 +67,10 @@ def _as_batch(batch: Any, label_column: str | None) -> Batch:
         others = [key for key in batch if key != label_key]
         main = next((key for key in _INPUT_KEYS if key in others), others[0] if len(others) == 1 else None)
         used = others if main is None else [main, *(key for key in _EXTRA_KEYS if key in batch)]
-        inputs, labels = (
-            {key: batch[key] for key in used} if used != [main] else batch[main],
-            batch[label_key],
-        )
+        inputs, labels = ({key: batch[key] for key in used} if used != [main] else batch[main], batch[label_key])
     else:
-        raise InputError(
-            f"A batch is a {type(batch).__name__}. Yield (inputs, labels), or a dict that has both."
-        )
-    return Batch(
-        inputs, labels if isinstance(labels, list | tuple | str) else as_tensor(labels, "labels").tolist(), []
-    )
+        raise InputError(f"A batch is a {type(batch).__name__}. Yield (inputs, labels), or a dict that has both.")
+    return Batch(inputs, labels if isinstance(labels, list | tuple | str) else as_tensor(labels, "labels").tolist(), [])
 
 
 def _holds_single_rows(data: Any, label_column: str | None) -> bool:

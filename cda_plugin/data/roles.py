@@ -50,14 +50,10 @@ class Roles:
             split = opened(name)
             return split if is_labelled(split.known_labels().values).any() else None
 
-        calibration, scored = (
-            held_out(asked[role] or split_for(role, free)) for role in ("validation", "test")
-        )
+        calibration, scored = (held_out(asked[role] or split_for(role, free)) for role in ("validation", "test"))
         for name, split in ((self.calibration_split, calibration), (self.test_split, scored)):
             if name is not None and split is None:
-                raise InputError(
-                    f"The split {name!r} has no labels, so it is not held-out data. Choose another."
-                )
+                raise InputError(f"The split {name!r} has no labels, so it is not held-out data. Choose another.")
         if calibration is None and scored is None and len(free) == 1:
             scored = held_out(next(iter(free)))
         if scored is None or (calibration is not None and calibration.name == scored.name):
@@ -96,14 +92,8 @@ def held_out_splits(
 
 def unlabelled_split(source: DataSource, image_column: str | None) -> Split:
     splits = source.open()
-    name = (
-        next(iter(splits))
-        if len(splits) == 1
-        else split_for("unlabelled", splits) or split_for("test", splits)
-    )
+    name = next(iter(splits)) if len(splits) == 1 else split_for("unlabelled", splits) or split_for("test", splits)
     if name is None:
-        raise InputError(
-            f"{source.dataset} has the splits {', '.join(splits)}. Name one 'unlabelled' or 'test'."
-        )
+        raise InputError(f"{source.dataset} has the splits {', '.join(splits)}. Name one 'unlabelled' or 'test'.")
     column = image_column if image_column in (splits[name].features or ()) else None
     return Split.of(splits[name], name, column, labelled=False)

@@ -40,9 +40,7 @@ class DataSource:
         if self.split_files is not None:
             return _open_split_files(self.split_files, folder)
         if not folder.is_dir() and not looks_like_hub_id(source):
-            raise InputError(
-                f"There is no data set folder {source}. Pass a folder, or a Hub id such as user/name."
-            )
+            raise InputError(f"There is no data set folder {source}. Pass a folder, or a Hub id such as user/name.")
         with explained(f"Cannot open the data set {source}", "Pass an existing folder or Hub id."):
             if folder.is_dir() and (splits := _open_folder(folder)):
                 return splits
@@ -71,9 +69,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _images_under(folder: Path) -> list[str]:
-    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN} - {
-        ".h5"
-    }
+    suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN} - {".h5"}
     found = []
     for entry in _visible(folder):
         found += _images_under(entry) if entry.is_dir() else [str(entry)] * (entry.suffix.lower() in suffixes)
@@ -85,8 +81,7 @@ def _open_image_folder(folder: Path) -> dict[str, Any]:
     aliases = {alias for names in ROLES.values() for alias in names}
     children = [child for child in _visible(folder.absolute()) if child.is_dir()]
     is_split = any(
-        child.name.lower() in aliases and any(entry.is_dir() for entry in _visible(child))
-        for child in children
+        child.name.lower() in aliases and any(entry.is_dir() for entry in _visible(child)) for child in children
     )
     roots = {child.name: child for child in children} if is_split else {UNSPLIT: folder.absolute()}
     by_split = {
@@ -108,19 +103,13 @@ def _open_split_files(lists: Path, images: Path) -> dict[str, Any]:
     """Splits from text files of `relative/path label` lines, as ImageNet-LT and Places-LT publish them."""
     splits = {}
     for role, names in ROLES.items():
-        found = [
-            file for file in sorted(lists.glob("*.txt")) if file.stem.lower().rpartition("_")[2] in names
-        ]
+        found = [file for file in sorted(lists.glob("*.txt")) if file.stem.lower().rpartition("_")[2] in names]
         if len(found) > 1:
-            raise InputError(
-                f"{lists} has several {role} lists: {listed(file.name for file in found)}. Keep one."
-            )
+            raise InputError(f"{lists} has several {role} lists: {listed(file.name for file in found)}. Keep one.")
         if found:
             splits[role] = _of_paths(*_read_split_file(found[0], images.absolute()), None)
     if not splits:
-        raise InputError(
-            f"{lists} has no split files. Name them like ImageNet_LT_train.txt, _val.txt and _test.txt."
-        )
+        raise InputError(f"{lists} has no split files. Name them like ImageNet_LT_train.txt, _val.txt and _test.txt.")
     return splits
 
 
@@ -131,14 +120,10 @@ def _read_split_file(file: Path, root: Path) -> tuple[list[str], list[int]]:
             continue
         *name, label = line.strip().rsplit(maxsplit=1)
         if not name or not label.isdecimal():
-            raise InputError(
-                f"{file}, line {number}: {line[:80]!r} is not 'relative/path label'. Fix that line."
-            )
+            raise InputError(f"{file}, line {number}: {line[:80]!r} is not 'relative/path label'. Fix that line.")
         path = root / name[0].strip('"').replace("\\", "/").lstrip("/")
         if not path.is_file():
-            raise InputError(
-                f"{file}, line {number}: there is no image {path}. Point --dataset at the images."
-            )
+            raise InputError(f"{file}, line {number}: there is no image {path}. Point --dataset at the images.")
         paths.append(str(path))
         labels.append(int(label))
     if not paths:
@@ -157,7 +142,5 @@ def _digits() -> dict[str, Any]:
 
     digits = load_digits()
     pixels = (digits.images * (255 / 16)).astype(np.uint8)
-    dataset = _of_paths(
-        [Image.fromarray(image) for image in pixels], digits.target.tolist(), list("0123456789")
-    )
+    dataset = _of_paths([Image.fromarray(image) for image in pixels], digits.target.tolist(), list("0123456789"))
     return {"train": dataset.select(range(900)), "test": dataset.select(range(900, len(pixels)))}

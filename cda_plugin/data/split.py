@@ -66,11 +66,7 @@ class Split:
 
     def known_labels(self, classes: int | None = None) -> Labels:
         """All labels, or of a stream the first few, so that it need not be read to its end."""
-        first = (
-            column_values(self.dataset, self.label_column, _ENOUGH_TO_TELL_THE_FORM)
-            if self.streamed
-            else None
-        )
+        first = column_values(self.dataset, self.label_column, _ENOUGH_TO_TELL_THE_FORM) if self.streamed else None
         return Labels.of(first or self._stored_labels, self.class_names, classes)
 
     def labels(self, task: Task) -> Tensor:

@@ -58,9 +58,7 @@ class Card:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     figures: Mapping[str, bytes] = field(default_factory=dict)
 
-    def write(
-        self, folder: Path, calibration: Calibration, library: str | None, placement: str, about: str
-    ) -> None:
+    def write(self, folder: Path, calibration: Calibration, library: str | None, placement: str, about: str) -> None:
         from huggingface_hub import ModelCard, ModelCardData
 
         credit, repo_id = self.credit, self.repo_id

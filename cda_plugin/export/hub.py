@@ -9,14 +9,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from .._core.errors import InputError, explained
 
-_UPLOADED = (
-    "*.safetensors",
-    "*.safetensors.index.json",
-    "*config.json",
-    "calibration.json",
-    "README.md",
-    "*.png",
-)
+_UPLOADED = ("*.safetensors", "*.safetensors.index.json", "*config.json", "calibration.json", "README.md", "*.png")
 
 
 @dataclass(frozen=True)
@@ -33,14 +26,10 @@ class Destination:
             validate_repo_id(self.repo_id)
         if not (self.token or get_token()):
             raise InputError("There is no Hugging Face token. Run `hf auth login`, or set HF_TOKEN.")
-        with explained(
-            "The Hub did not accept the token", "Run `hf auth login` with a token that may write."
-        ):
+        with explained("The Hub did not accept the token", "Run `hf auth login` with a token that may write."):
             user = HfApi(token=self.token).whoami()
         if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
-            raise InputError(
-                "The Hugging Face token may only read. Run `hf auth login` with one that may write."
-            )
+            raise InputError("The Hugging Face token may only read. Run `hf auth login` with one that may write.")
         return self if "/" in self.repo_id else replace(self, repo_id=f"{user['name']}/{self.repo_id}")
 
     def retry_command(self, folder: Path) -> str:

@@ -44,9 +44,7 @@ class CalibrationCallback(TrainerCallback):
         model = unwrapped(kwargs["model"])
         if self.data is getattr(kwargs.get("train_dataloader"), "dataset", None):
             raise InputError("CalibrationCallback was given the training set. Pass held-out data.")
-        FitOptions(
-            self._wrapper(model, kwargs).class_counts, self.options["method"], self.options["target_prior"]
-        )
+        FitOptions(self._wrapper(model, kwargs).class_counts, self.options["method"], self.options["target_prior"])
         if not isinstance(model, CDATemperatureWrapper):
             heads = _foldable(model, kwargs).probe().heads
             # A PEFT model saves only what it trains, so a fold into a frozen head would be lost.
@@ -56,9 +54,7 @@ class CalibrationCallback(TrainerCallback):
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # Each process runs all the data itself: the Trainer's predict() would leave them unsynchronised.
         model: Any = unwrapped(kwargs["model"])
-        self.calibration = calibration = (
-            self._wrapper(model, kwargs).fit(self.data, **self.options).calibration
-        )
+        self.calibration = calibration = self._wrapper(model, kwargs).fit(self.data, **self.options).calibration
         assert calibration is not None
         if isinstance(model, CDATemperatureWrapper):
             if calibration.multi_label:

@@ -45,13 +45,9 @@ class DistillationTrainer(Trainer):
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if inputs.get("labels") is None:
-            raise InputError(
-                "The batch has no 'labels'. Add them; target_weight=0 keeps them out of the loss."
-            )
+            raise InputError("The batch has no 'labels'. Add them; target_weight=0 keeps them out of the loss.")
         with evaluating(self.teacher), self.accelerator.autocast():
-            self._teacher_logits = logits_for(
-                self.teacher, {k: v for k, v in inputs.items() if k != "labels"}
-            )
+            self._teacher_logits = logits_for(self.teacher, {k: v for k, v in inputs.items() if k != "labels"})
         return super().compute_loss(model, inputs, *args, **kwargs)
 
     def _distil(self, outputs: Any, labels: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:

@@ -40,9 +40,7 @@ class Metric(evaluate.Metric):
             ),
         )
 
-    def add_batch(
-        self, *, predictions: ArrayLike = None, references: ArrayLike = None, **kwargs: Any
-    ) -> None:
+    def add_batch(self, *, predictions: ArrayLike = None, references: ArrayLike = None, **kwargs: Any) -> None:
         """Add rows of predictions and references."""
         scores, labels = _as_array(predictions, "predictions"), _as_array(references, "references")
         if scores.shape[:1] != labels.shape[:1]:
@@ -86,7 +84,5 @@ def _packed(array: np.ndarray) -> bytes:
 def _joined(batches: list[bytes], argument: str) -> np.ndarray:
     arrays = [array for batch in batches if (array := np.load(io.BytesIO(batch))).size]
     if len(shapes := {array.shape[1:] for array in arrays}) > 1:
-        raise InputError(
-            f"{argument} came with rows of the shapes {sorted(shapes)}. Use one for all batches."
-        )
+        raise InputError(f"{argument} came with rows of the shapes {sorted(shapes)}. Use one for all batches.")
     return np.concatenate(arrays) if arrays else np.empty(0)

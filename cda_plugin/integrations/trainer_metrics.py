@@ -15,9 +15,7 @@ from ..task.amounts import checked_counts
 class TrainerMetrics:
     """Gives the Trainer `metrics.summary` with these options, with or without `batch_eval_metrics`."""
 
-    def __init__(
-        self, class_counts: ArrayLike = None, *, multi_label: bool | None = None, **options: Any
-    ) -> None:
+    def __init__(self, class_counts: ArrayLike = None, *, multi_label: bool | None = None, **options: Any) -> None:
         Options(**options)  # a wrong option fails now, not after the first epoch
         self.options = {
             "class_counts": None if class_counts is None else checked_counts(class_counts),

@@ -16,17 +16,7 @@ from ..task.amounts import per_label
 from ..task.classes import normalised
 from .tables import text_rows
 
-_VALUE_HEADERS = (
-    "count",
-    "counts",
-    "class count",
-    "class counts",
-    "n",
-    "images",
-    "frequency",
-    "share",
-    "prior",
-)
+_VALUE_HEADERS = ("count", "counts", "class count", "class counts", "n", "images", "frequency", "share", "prior")
 _NAME_HEADERS = ("name", "class name", "label name", "class", "label", "category")
 _INDEX_HEADER = re.compile(r"|index|unnamed: \d+")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
@@ -52,9 +42,7 @@ def read_class_values(source: str, task: Task, argument: str, needed: frozenset[
     _check_once(path, keys)
     wanted = {1} if task.classes == 1 else set(range(task.classes)) if needed is None else needed
     if lacking := sorted(wanted - set(ids)):
-        raise InputError(
-            f"{path} lacks {listed(task.label_names[index] for index in lacking)}. List each class once."
-        )
+        raise InputError(f"{path} lacks {listed(task.label_names[index] for index in lacking)}. List each class once.")
     return per_label(dict(zip(keys, values.tolist(), strict=True)), task, f"{argument} ({path})")
 
 
@@ -92,9 +80,7 @@ def _json_pairs(path: Path) -> Pairs:
         stored = json.loads(path.read_bytes(), object_pairs_hook=tuple)
         if isinstance(stored, tuple):
             nested = (
-                value
-                for key, value in stored
-                if normalised(key) in _VALUE_HEADERS and isinstance(value, list | tuple)
+                value for key, value in stored if normalised(key) in _VALUE_HEADERS and isinstance(value, list | tuple)
             )
             stored = next(nested, stored)
         if isinstance(stored, tuple):
@@ -115,9 +101,7 @@ def _table_pairs(path: Path, task: Task) -> Pairs:
     first += not rows[first][0] and rows[first][1:] == ["0"]  # how pandas heads a Series without a name
     first = max(headers, default=first - 1) + 1
     titles = [normalised(cell) for cell in rows[first - 1]] if first else []
-    columns = {
-        place: list(cells) for place, cells in enumerate(zip(*rows[first:], strict=True)) if any(cells)
-    }
+    columns = {place: list(cells) for place, cells in enumerate(zip(*rows[first:], strict=True)) if any(cells)}
     titled = {titles[place]: place for place in columns if titles}
     value = next((titled[title] for title in _VALUE_HEADERS if title in titled), None)
     if value is not None and max(columns) > value and not titles[max(columns)]:
@@ -140,18 +124,12 @@ def _across(rows: list[list[str]], task: Task) -> Pairs | None:
         return None
     if len(rows) > 1 and len(named) > 1:
         keys = [name for name, _ in named]
-        if all(task.find(key) is not None for key in keys) or set(keys) == set(
-            map(str, range(len(task.label_names)))
-        ):
+        if all(task.find(key) is not None for key in keys) or set(keys) == set(map(str, range(len(task.label_names)))):
             return keys, [cell for _, cell in named]
     cells = [cell for cell in rows[-1] if cell]
     above = rows[-2] if len(rows) > 1 else []
     if len(above) < 2 or not all(above[: len(cells)]):
-        return (
-            (None, cells)
-            if all(map(_NUMBER.fullmatch, cells)) and not any(map(_NUMBER.fullmatch, above))
-            else None
-        )
+        return (None, cells) if all(map(_NUMBER.fullmatch, cells)) and not any(map(_NUMBER.fullmatch, above)) else None
     return None
 
 
@@ -160,9 +138,7 @@ def _number(value: Any, path: Path) -> float:
         return float(value)
     text = str(value).strip()
     if _THOUSANDS.fullmatch(text):
-        raise InputError(
-            f"{path} holds {text!r}, which may be a fraction or thousands. Remove the separator."
-        )
+        raise InputError(f"{path} holds {text!r}, which may be a fraction or thousands. Remove the separator.")
     if not _NUMBER.fullmatch(text):
         raise InputError(f"{path} holds {text[:60]!r} where a number belongs. Write plain numbers.")
     return float(text.replace(",", "."))

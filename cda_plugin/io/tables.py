@@ -43,10 +43,7 @@ def read_table(
     with explained(f"Cannot read {path}", "Save it as UTF-8 text."), path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file, _LINES_TO_LOOK_AT))
         separator = _separator(lines)
-        rows = [
-            [cell.strip() for cell in row]
-            for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        ]
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
     start = next((number for number, row in enumerate(rows) if is_header(row)), -1)
     header: list = rows[start] if start >= 0 else list(range(max(map(len, rows), default=1)))
     if repeated := [name for name, uses in Counter(header).items() if uses > 1 and name != ""]:
@@ -70,9 +67,7 @@ def read_table(
             low_memory=False,
         )
     if frame.pop(len(header)).notna().any():
-        raise InputError(
-            f"{path} has a row with more cells than the header. Quote cells that hold {separator!r}, or separate by ';'."
-        )
+        raise InputError(f"{path} has a row with more cells than the header. Quote cells with a {separator!r}.")
     used = [place for place, name in enumerate(header) if (start >= 0 and name) or frame[place].notna().any()]
     return frame[used].set_axis([header[place] for place in used], axis=1).dropna(how="all")
 

@@ -1,7 +1,7 @@
 """What all losses share: reading a model's output, and reducing rows as torch or the Trainer expects."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,19 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 ItemCount: TypeAlias = Tensor | int | None
 
 
+class Options(TypedDict, total=False):
+    """What every loss takes, as torch's do."""
+
+    weight: ArrayLike
+    ignore_index: int
+    reduction: Reduction
+
+
+class CallOptions(Options, total=False):
+    num_items_in_batch: ItemCount
+    """From the Trainer: the label entries of all accumulation steps and processes."""
+
+
 def logits_key(output: Any) -> str | int | None:
     """Where a model's output holds its logits, or None if it is the logits."""
     if isinstance(output, Tensor):
@@ -28,9 +41,7 @@ def logits_key(output: Any) -> str | int | None:
         return 1 if len(output) > 1 and output[0].ndim == 0 else 0  # a scalar in front is the loss
     elif hasattr(output, "logits"):
         return "logits"
-    raise InputError(
-        f"The model returned a {type(output).__name__} without logits. Use a classification model."
-    )
+    raise InputError(f"The model returned a {type(output).__name__} without logits. Use a classification model.")
 
 
 def logits_of(output: Any) -> Tensor:
@@ -40,14 +51,11 @@ def logits_of(output: Any) -> Tensor:
     return output[key] if isinstance(output, Mapping | tuple | list) else output.logits
 
 
-def checked_logits(output: Any, classes: int | None) -> Tensor:
+def checked_logits(output: Any) -> Tensor:
     """The logits in at least float32, in which softmax and sums are stable."""
     logits = logits_of(output)
-    if logits.ndim != 2 or classes not in (None, logits.shape[1]):
-        raise InputError(
-            f"logits has shape {tuple(logits.shape)}. Pass shape (batch, {classes or 'classes'}), "
-            "with one column for each class that the loss was built for."
-        )
+    if logits.ndim != 2:
+        raise InputError(f"logits has shape {tuple(logits.shape)}. Pass shape (batch, classes).")
     if logits.dtype == torch.float16:  # it cannot hold -1e9, so its lowest value is the usual mask
         logits = F.threshold(logits, torch.finfo(logits.dtype).min, -torch.inf)
     return logits.to(working_dtype(logits))
@@ -58,15 +66,18 @@ def unmasked(log_probs: Tensor) -> Tensor:
     return F.threshold(log_probs, MASKED, 0.0)
 
 
-def labelled(target: Tensor, ignore_index: int) -> Tensor:
+def labelled(target: Tensor, options: Options) -> Tensor:
     """Which entries count: all but `ignore_index`, the Hub's -1, and NaN."""
     if target.dtype in (torch.bool, torch.uint8):
         target = target.long()
-    return (target != ignore_index) & (target != -1) & (target == target)
+    return (target != options.get("ignore_index", IGNORE_INDEX)) & (target != -1) & (target == target)
 
 
 def beside(vector: Tensor, logits: Tensor) -> Tensor:
     """The Trainer never moves a loss to the device, so each call does, without waiting for the copy."""
+    if vector.numel() not in (1, logits.shape[1]):
+        shape = tuple(logits.shape)
+        raise InputError(f"logits has shape {shape}, but the loss has {len(vector)} classes. Pass their counts.")
     return vector.to(logits.dtype).to(logits.device, non_blocking=not logits.is_cpu)
 
 
@@ -79,21 +90,17 @@ def check_target(target: Tensor | None, logits: Tensor, *shapes: tuple[int, ...]
         )
 
 
-def reduced(
-    losses: Tensor, size: Tensor, target: Tensor, reduction: Reduction, num_items: ItemCount
-) -> Tensor:
+def reduced(losses: Tensor, size: Tensor, target: Tensor, options: CallOptions) -> Tensor:
     """Reduce per-row losses, of which `size` count. A mean over none is 0.
 
-    The Trainer sums the results over accumulation steps and processes, and passes `num_items`: the label
-    entries of all of them. Dividing by that gives the gradient of one large batch.
+    The Trainer sums the results over accumulation steps and processes. Dividing by its count of their
+    labels gives the gradient of one large batch.
     """
-    check_choice("reduction", reduction, ("mean", "sum", "none"))
-    if reduction == "none":
-        if num_items is not None:
-            raise InputError("reduction is 'none', but the Trainer needs one number. Use 'mean'.")
-        return losses
-    if reduction == "sum":
-        return losses.sum()
+    reduction, num_items = _checked(options), options.get("num_items_in_batch")
+    if reduction == "none" and num_items is not None:
+        raise InputError("reduction is 'none', but the Trainer needs one number. Use 'mean'.")
+    if reduction != "mean":
+        return losses if reduction == "none" else losses.sum()
     if num_items is not None:
         # Under DataParallel it passes the count once for each GPU, and multiplies the loss by their number.
         items = num_items.sum() if isinstance(num_items, Tensor) else size.new_full((), num_items)
@@ -101,26 +108,33 @@ def reduced(
     return losses.sum() / torch.where(size > 0, size, 1)
 
 
+def _checked(options: Options) -> Reduction:
+    for name in options:
+        check_choice("option", name, ("weight", "ignore_index", "reduction", "num_items_in_batch"))
+    check_choice("reduction", options.get("reduction", "mean"), ("mean", "sum", "none"))
+    return options.get("reduction", "mean")
+
+
 class Loss(nn.Module):
     """Holds the options and class vectors of one loss. It serves a loop, and `compute_loss_func`."""
 
-    weight: Tensor | None
-
-    def __init__(
-        self,
-        classes: int | None,
-        weight: ArrayLike = None,
-        ignore_index: int = IGNORE_INDEX,
-        reduction: Reduction = "mean",
-    ) -> None:
+    def __init__(self, function: Callable[..., Tensor], options: Options, **settings: Any) -> None:
+        """`settings` are the function's other keywords. Those that are tensors become buffers."""
         super().__init__()
-        check_choice("reduction", reduction, ("mean", "sum", "none"))
-        self.ignore_index, self.reduction = ignore_index, reduction
-        self.keep("weight", None if weight is None else checked_counts(weight, classes, "weight"))
-
-    def keep(self, name: str, vector: Tensor | None) -> None:
-        self.register_buffer(name, None if vector is None else vector.float())
+        self.function = function
+        settings |= {"weight": None, "ignore_index": IGNORE_INDEX, **options, "reduction": _checked(options)}
+        if settings["weight"] is not None:
+            settings["weight"] = checked_counts(settings["weight"], None, "weight")
+        self._keywords = list(settings)
+        for name, value in settings.items():
+            if isinstance(value, Tensor):
+                self.register_buffer(name, value.float())
+            else:
+                setattr(self, name, value)
 
     @property
-    def options(self) -> dict[str, Any]:
-        return {"weight": self.weight, "ignore_index": self.ignore_index, "reduction": self.reduction}
+    def keywords(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._keywords}
+
+    def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
+        return self.function(logits, target, num_items_in_batch=num_items_in_batch, **self.keywords)

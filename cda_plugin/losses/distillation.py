@@ -5,13 +5,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.scores import IGNORE_INDEX, MASKED
+from .._core.scores import MASKED
 from .._core.tensors import ArrayLike, as_tensor
 from ..calibration.map import Calibration, centred
 from ..task.amounts import checked_counts, frequency
-from .base import ItemCount, Loss, Reduction, beside, checked_logits, reduced, unmasked
+from .base import CallOptions, ItemCount, Loss, Options, beside, checked_logits, reduced, unmasked
 from .sigmoid import bce_terms
 from .softmax import cross_entropy_rows
 
@@ -26,10 +27,7 @@ def distillation_loss(
     center: bool = True,
     distillation_weight: float = 1.0,
     target_weight: float = 1.0,
-    weight: Tensor | None = None,
-    ignore_index: int = IGNORE_INDEX,
-    reduction: Reduction = "mean",
-    num_items_in_batch: ItemCount = None,
+    **options: Unpack[CallOptions],
 ) -> Tensor:
     """`max(T)^2 * KL(softmax(teacher / T) || softmax(student / T))` (Islam et al., 2021, equation 3).
 
@@ -45,12 +43,13 @@ def distillation_loss(
     >>> round(distillation_loss(student, teacher, torch.tensor([1.6, 1.51, 1.501])).item(), 5)
     0.49837
     """
-    if target is None and num_items_in_batch is not None:
+    under_trainer = options.get("num_items_in_batch") is not None
+    if target is None and under_trainer:
         raise InputError("The Trainer passed labels where the teacher's logits go. Use DistillationTrainer.")
-    student = checked_logits(student_logits, len(temperature) if temperature.numel() > 1 else None)
-    teacher = checked_logits(teacher_logits, student.shape[1]).detach().to(student.dtype)
-    if len(teacher) != len(student):
-        raise InputError(f"teacher_logits has {len(teacher)} rows, not {len(student)}. Use the same batch.")
+    student = checked_logits(student_logits)
+    teacher = checked_logits(teacher_logits).detach().to(student.dtype)
+    if teacher.shape != student.shape:
+        raise InputError(f"teacher_logits has shape {tuple(teacher.shape)}. Pass {tuple(student.shape)}.")
     # Divided by a temperature, a mask such as -1e9 could pass for a logit.
     student, teacher = (F.threshold(logits, MASKED, -torch.inf) for logits in (student, teacher))
     temperature = beside(temperature, student)
@@ -59,25 +58,24 @@ def distillation_loss(
         terms = scale * _sigmoid_divergence(student, teacher, temperature)
         counted = torch.ones_like(terms, dtype=torch.bool)
         if target is not None:
-            hard, counted = bce_terms(student, target, None, weight, None, ignore_index)
+            hard, counted = bce_terms(student, target, None, None, options)
             terms = torch.where(counted, terms + target_weight * hard, 0)
         losses, rows = terms.sum(1), counted.sum().to(terms.dtype) / terms.shape[1]
     else:
         losses = scale * _softmax_divergence(student, teacher, temperature, center)
         rows = losses.new_full((), len(losses))
         if target is not None:
-            hard, counted, size = cross_entropy_rows(student, target, None, weight, ignore_index)
+            hard, counted, size = cross_entropy_rows(student, target, None, options)
             rows = counted.sum().to(losses.dtype)
-            if reduction == "mean" and num_items_in_batch is None:
+            if options.get("reduction", "mean") == "mean" and not under_trainer:
                 hard = hard * rows / torch.where(size > 0, size, 1)  # torch's weighted mean
             losses = torch.where(counted, losses + target_weight * hard, 0)
-    return reduced(losses, rows, losses if target is None else target, reduction, num_items_in_batch)
+    return reduced(losses, rows, losses if target is None else target, options)
 
 
 def _softmax_divergence(student: Tensor, teacher: Tensor, temperature: Tensor, center: bool) -> Tensor:
     log_student, log_teacher = (
-        ((centred(logits) if center else logits) / temperature).log_softmax(1)
-        for logits in (student, teacher)
+        ((centred(logits) if center else logits) / temperature).log_softmax(1) for logits in (student, teacher)
     )
     return (log_teacher.exp() * (unmasked(log_teacher) - unmasked(log_student))).sum(1)
 
@@ -97,8 +95,6 @@ class CDADistillationLoss(Loss):
             already varies by class.
     """
 
-    temperature: Tensor
-
     def __init__(
         self,
         class_counts: ArrayLike = None,
@@ -109,9 +105,7 @@ class CDADistillationLoss(Loss):
         center: bool = True,
         distillation_weight: float = 1.0,
         target_weight: float = 1.0,
-        weight: ArrayLike = None,
-        ignore_index: int = IGNORE_INDEX,
-        reduction: Reduction = "mean",
+        **options: Unpack[Options],
     ) -> None:
         if isinstance(temperature, Calibration):
             multi_label, vector = multi_label or temperature.multi_label, temperature.temperature
@@ -121,36 +115,22 @@ class CDADistillationLoss(Loss):
         if gamma is None:
             gamma = 0.1 if class_counts is not None and (vector == vector[0]).all() else 0.0
         if class_counts is not None:
-            vector = vector + gamma * frequency(
-                checked_counts(class_counts, len(vector) if len(vector) > 1 else None)
-            )
+            vector = vector + gamma * frequency(checked_counts(class_counts, len(vector) if len(vector) > 1 else None))
         elif gamma:
             raise InputError(f"gamma is {gamma}, but class_counts is None. Pass the counts, or gamma=0.")
         if not (vector.isfinite() & (vector > 0)).all():
-            raise InputError(
-                f"temperature + gamma * f is {vector.min().item()}. Pass a positive temperature."
-            )
-        super().__init__(len(vector) if len(vector) > 1 else None, weight, ignore_index, reduction)
-        self.keep("temperature", vector)
-        self.multi_label, self.center = multi_label, center
-        self.distillation_weight, self.target_weight = distillation_weight, target_weight
+            raise InputError(f"temperature + gamma * f is {vector.min().item()}. Pass a positive temperature.")
+        weights = {"distillation_weight": distillation_weight, "target_weight": target_weight}
+        super().__init__(
+            distillation_loss, options, temperature=vector, multi_label=multi_label, center=center, **weights
+        )
 
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         student_logits: Any,
         teacher_logits: Any,
         target: Tensor | None = None,
         num_items_in_batch: ItemCount = None,
     ) -> Tensor:
-        return distillation_loss(
-            student_logits,
-            teacher_logits,
-            self.temperature,
-            target,
-            multi_label=self.multi_label,
-            center=self.center,
-            distillation_weight=self.distillation_weight,
-            target_weight=self.target_weight,
-            num_items_in_batch=num_items_in_batch,
-            **self.options,
-        )
+        keywords: dict[str, Any] = self.keywords | {"target": target, "num_items_in_batch": num_items_in_batch}
+        return distillation_loss(student_logits, teacher_logits, **keywords)

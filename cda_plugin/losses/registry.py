@@ -19,9 +19,7 @@ class LossEntry:
 
 LOSSES = {
     "ce": LossEntry(lambda counts, **options: CDALabelSmoothingLoss(counts, 0, 0, **options)),
-    "ls": LossEntry(
-        lambda counts, gamma=0, **options: CDALabelSmoothingLoss(counts, gamma=0, **options), smooths=True
-    ),
+    "ls": LossEntry(lambda counts, gamma=0, **options: CDALabelSmoothingLoss(counts, gamma=0, **options), smooths=True),
     "cda-ls": LossEntry(CDALabelSmoothingLoss, smooths=True),
     "balanced-softmax": LossEntry(BalancedSoftmaxLoss),
     "bce": LossEntry(MultiLabelBCELoss, multi_label=True, smooths=True),

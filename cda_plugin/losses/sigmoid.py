@@ -5,37 +5,32 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.scores import IGNORE_INDEX, MASKED
+from .._core.scores import MASKED
 from .._core.tensors import ArrayLike
 from ..task.amounts import checked_counts
-from .base import ItemCount, Loss, Reduction, beside, check_target, checked_logits, labelled, reduced
+from .base import CallOptions, Loss, Options, beside, check_target, checked_logits, labelled, reduced
 from .softmax import smoothing_vector
 
 
 def bce_terms(
-    logits: Tensor,
-    target: Tensor,
-    smoothing: Tensor | None,
-    weight: Tensor | None,
-    pos_weight: Tensor | None,
-    ignore_index: int,
+    logits: Tensor, target: Tensor, smoothing: Tensor | None, pos_weight: Tensor | None, options: Options
 ) -> tuple[Tensor, Tensor]:
     """Each label's loss, and which of them count: two of (batch, K)."""
     check_target(target, logits, tuple(logits.shape), *([(len(logits),)] if logits.shape[1] == 1 else []))
     target = target.reshape(logits.shape).to(logits.dtype)
-    counted = labelled(target, ignore_index)
+    counted = labelled(target, options)
     target = torch.where(counted, target, 0)
     if smoothing is not None:
         target = target + beside(smoothing, logits) * (0.5 - target)
     masked = (logits <= MASKED) & (target < 0.5)
+    weight, pos_weight = (
+        None if each is None else beside(each, logits) for each in (options.get("weight"), pos_weight)
+    )
     terms = F.binary_cross_entropy_with_logits(
-        logits.masked_fill(masked, 0),
-        target,
-        None if weight is None else beside(weight, logits),
-        reduction="none",
-        pos_weight=None if pos_weight is None else beside(pos_weight, logits),
+        logits.masked_fill(masked, 0), target, weight, reduction="none", pos_weight=pos_weight
     )
     return torch.where(counted & ~masked, terms, 0), counted
 
@@ -46,10 +41,7 @@ def multi_label_bce_loss(
     smoothing: Tensor | None = None,
     *,
     pos_weight: Tensor | None = None,
-    weight: Tensor | None = None,
-    ignore_index: int = IGNORE_INDEX,
-    reduction: Reduction = "mean",
-    num_items_in_batch: ItemCount = None,
+    **options: Unpack[CallOptions],
 ) -> Tensor:
     """Binary cross-entropy, summed over classes and averaged over the batch.
 
@@ -63,18 +55,14 @@ def multi_label_bce_loss(
     >>> round(multi_label_bce_loss(logits, target).item(), 5)
     1.60639
     """
-    vectors = [vector for vector in (smoothing, pos_weight, weight) if vector is not None]
-    logits = checked_logits(logits, len(vectors[0]) if vectors else None)
-    terms, counted = bce_terms(logits, target, smoothing, weight, pos_weight, ignore_index)
+    logits = checked_logits(logits)
+    terms, counted = bce_terms(logits, target, smoothing, pos_weight, options)
     size = counted.sum().to(terms.dtype) / logits.shape[1]
-    return reduced(terms.sum(1), size, target, reduction, num_items_in_batch)
+    return reduced(terms.sum(1), size, target, options)
 
 
 class MultiLabelBCELoss(Loss):
     """`multi_label_bce_loss`, with the smoothing `alpha + gamma * f` if `class_counts` are given."""
-
-    smoothing: Tensor | None
-    pos_weight: Tensor | None
 
     def __init__(
         self,
@@ -83,25 +71,10 @@ class MultiLabelBCELoss(Loss):
         gamma: float = 0.0,
         *,
         pos_weight: ArrayLike = None,
-        weight: ArrayLike = None,
-        ignore_index: int = IGNORE_INDEX,
-        reduction: Reduction = "mean",
+        **options: Unpack[Options],
     ) -> None:
         if class_counts is None and (alpha or gamma):
-            raise InputError(
-                f"alpha is {alpha} and gamma is {gamma}, but class_counts is None. Pass the counts."
-            )
+            raise InputError("Smoothing needs class_counts, but it is None. Pass the counts.")
         smoothing = None if class_counts is None else smoothing_vector(class_counts, alpha, gamma)
-        classes = None if smoothing is None else len(smoothing)
-        super().__init__(classes, weight, ignore_index, reduction)
-        self.keep("smoothing", smoothing)
-        self.keep(
-            "pos_weight", None if pos_weight is None else checked_counts(pos_weight, classes, "pos_weight")
-        )
-
-    def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
-        options: dict[str, Any] = self.options | {
-            "pos_weight": self.pos_weight,
-            "num_items_in_batch": num_items_in_batch,
-        }
-        return multi_label_bce_loss(logits, target, self.smoothing, **options)
+        pos_weight = None if pos_weight is None else checked_counts(pos_weight, None, "pos_weight")
+        super().__init__(multi_label_bce_loss, options, smoothing=smoothing, pos_weight=pos_weight)

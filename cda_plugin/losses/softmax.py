@@ -5,22 +5,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.scores import IGNORE_INDEX
 from .._core.tensors import ArrayLike
 from ..task.amounts import checked_counts, frequency, log_counts
-from .base import (
-    ItemCount,
-    Loss,
-    Reduction,
-    beside,
-    check_target,
-    checked_logits,
-    labelled,
-    reduced,
-    unmasked,
-)
+from .base import CallOptions, Loss, Options, beside, check_target, checked_logits, labelled, reduced, unmasked
 
 
 def smoothing_vector(class_counts: ArrayLike, alpha: float, gamma: float) -> Tensor:
@@ -31,7 +21,7 @@ def smoothing_vector(class_counts: ArrayLike, alpha: float, gamma: float) -> Ten
 
 
 def cross_entropy_rows(
-    logits: Tensor, target: Tensor, smoothing: Tensor | None, weight: Tensor | None, ignore_index: int
+    logits: Tensor, target: Tensor, smoothing: Tensor | None, options: Options
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's loss, which rows count, and what torch divides their sum by."""
     check_target(target, logits, (len(logits),), (len(logits), 1), tuple(logits.shape))
@@ -40,10 +30,11 @@ def cross_entropy_rows(
         raise InputError("logits has one column, which is a sigmoid. Use MultiLabelBCELoss.")
     if target.ndim == 1 and target.is_floating_point():
         raise InputError(f"target has dtype {target.dtype}. Pass integer class ids, or a soft row for each.")
+    weight = options.get("weight")
     weights = logits.new_ones(logits.shape[1]) if weight is None else beside(weight, logits)
     shares = torch.zeros_like(weights) if smoothing is None else beside(smoothing, logits) * weights
     own, spread = weights - shares, shares / len(shares)
-    log_probs, counted = logits.log_softmax(1), labelled(target, ignore_index)
+    log_probs, counted = logits.log_softmax(1), labelled(target, options)
     if target.ndim == 2:
         losses = -(unmasked(log_probs) * (torch.where(counted, target, 0) * own + spread)).sum(1)
         counted = size = counted.any(1)
@@ -58,14 +49,7 @@ def cross_entropy_rows(
 
 
 def label_smoothing_loss(
-    logits: Any,
-    target: Tensor,
-    smoothing: Tensor | None,
-    *,
-    weight: Tensor | None = None,
-    ignore_index: int = IGNORE_INDEX,
-    reduction: Reduction = "mean",
-    num_items_in_batch: ItemCount = None,
+    logits: Any, target: Tensor, smoothing: Tensor | None, **options: Unpack[CallOptions]
 ) -> Tensor:
     """Cross-entropy against `y * (1 - smoothing) + smoothing / K` (Islam et al., 2021, section 2.3).
 
@@ -81,9 +65,8 @@ def label_smoothing_loss(
     >>> round(label_smoothing_loss(torch.tensor([[2.0, 0, -1]]), torch.tensor([0]), smoothing).item(), 5)
     0.33621
     """
-    logits = checked_logits(logits, None if smoothing is None else len(smoothing))
-    losses, _, size = cross_entropy_rows(logits, target, smoothing, weight, ignore_index)
-    return reduced(losses, size, target, reduction, num_items_in_batch)
+    losses, _, size = cross_entropy_rows(checked_logits(logits), target, smoothing, options)
+    return reduced(losses, size, target, options)
 
 
 def balanced_softmax_loss(logits: Any, target: Tensor, log_prior: Tensor, **options: Any) -> Tensor:
@@ -93,51 +76,22 @@ def balanced_softmax_loss(logits: Any, target: Tensor, log_prior: Tensor, **opti
     >>> round(balanced_softmax_loss(torch.zeros(1, 2), torch.tensor([1]), log_prior).item(), 4)
     1.3863
     """
-    logits = checked_logits(logits, len(log_prior))
+    logits = checked_logits(logits)
     return label_smoothing_loss(logits + beside(log_prior, logits), target, None, **options)
 
 
 class CDALabelSmoothingLoss(Loss):
     """`label_smoothing_loss` with `alpha + gamma * f`. Its target sums to slightly more or less than 1."""
 
-    smoothing: Tensor
-
     def __init__(
-        self,
-        class_counts: ArrayLike,
-        alpha: float = 0.1,
-        gamma: float = 0.01,
-        *,
-        weight: ArrayLike = None,
-        ignore_index: int = IGNORE_INDEX,
-        reduction: Reduction = "mean",
+        self, class_counts: ArrayLike, alpha: float = 0.1, gamma: float = 0.01, **options: Unpack[Options]
     ) -> None:
-        smoothing = smoothing_vector(class_counts, alpha, gamma)
-        super().__init__(len(smoothing), weight, ignore_index, reduction)
-        self.keep("smoothing", smoothing)
-
-    def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
-        options: dict[str, Any] = self.options | {"num_items_in_batch": num_items_in_batch}
-        return label_smoothing_loss(logits, target, self.smoothing, **options)
+        super().__init__(label_smoothing_loss, options, smoothing=smoothing_vector(class_counts, alpha, gamma))
 
 
 class BalancedSoftmaxLoss(Loss):
     """`balanced_softmax_loss` with the training counts as the prior. It trains logits for balanced data."""
 
-    log_prior: Tensor
-
-    def __init__(
-        self,
-        class_counts: ArrayLike,
-        *,
-        weight: ArrayLike = None,
-        ignore_index: int = IGNORE_INDEX,
-        reduction: Reduction = "mean",
-    ) -> None:
+    def __init__(self, class_counts: ArrayLike, **options: Unpack[Options]) -> None:
         log_prior = log_counts(checked_counts(class_counts)).log_softmax(0)
-        super().__init__(len(log_prior), weight, ignore_index, reduction)
-        self.keep("log_prior", log_prior)
-
-    def forward(self, logits: Any, target: Tensor, num_items_in_batch: ItemCount = None) -> Tensor:
-        options: dict[str, Any] = self.options | {"num_items_in_batch": num_items_in_batch}
-        return balanced_softmax_loss(logits, target, self.log_prior, **options)
+        super().__init__(balanced_softmax_loss, options, log_prior=log_prior)

@@ -46,29 +46,21 @@ class Weights:
         """Sum over the first axis, which runs over the rows."""
         if self.matrix is not None:
             return (values.movedim(0, -1).to(self.matrix.dtype) @ self.matrix).double()
-        return (values.sum(dtype=torch.float64) if values.ndim == 1 else column_sums(values))[
-            ..., None
-        ].double()
+        return (values.sum(dtype=torch.float64) if values.ndim == 1 else column_sums(values))[..., None].double()
 
-    def by_cell(
-        self, cells: Tensor, size: int, values: Tensor | None = None, rows: Tensor | None = None
-    ) -> Tensor:
+    def by_cell(self, cells: Tensor, size: int, values: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
         """Sum `values` (default 1) into `size` cells. `rows` gives each entry's row, if not one each."""
         if self.matrix is None:
             return torch.bincount(cells, None if values is None else values.double(), size)[:, None].double()
         order = argsort(cells)
         starts = torch.searchsorted(cells[order], torch.arange(size + 1, device=cells.device))
-        return self.by_run(
-            starts, order if rows is None else rows[order], None if values is None else values[order]
-        )
+        return self.by_run(starts, order if rows is None else rows[order], None if values is None else values[order])
 
     def by_run(self, starts: Tensor, rows: Tensor | None, values: Tensor | None = None) -> Tensor:
         """Sum `values` (default 1) from each start to the next. The last start is the number of entries."""
         if self.matrix is not None and rows is not None:
             values = None if values is None else values.to(self.matrix.dtype)
-            return F.embedding_bag(
-                rows, self.matrix, starts[:-1], mode="sum", per_sample_weights=values
-            ).double()
+            return F.embedding_bag(rows, self.matrix, starts[:-1], mode="sum", per_sample_weights=values).double()
         if values is None:
             return starts.diff()[:, None].double()
         return F.pad(values.cumsum(0, dtype=torch.float64), (1, 0))[starts].diff()[:, None]

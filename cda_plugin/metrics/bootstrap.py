@@ -92,9 +92,7 @@ def _intervals(draws: dict[str, Tensor], level: float) -> dict[str, Interval]:
     low, middle, high = table[:, 1:].nanquantile(quantiles, dim=1)
     # Resampling inflates every binned error, so the spread is kept and moved onto the measured value.
     values = table[:, 0]
-    ends = torch.stack(
-        [values, values + (low - middle).nan_to_num(0), values + (high - middle).nan_to_num(0)], 1
-    )
+    ends = torch.stack([values, values + (low - middle).nan_to_num(0), values + (high - middle).nan_to_num(0)], 1)
     return {name: Interval(*row) for name, row in zip(draws, ends.tolist(), strict=True)}
 
 

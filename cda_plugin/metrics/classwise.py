@@ -78,9 +78,7 @@ def check_tace_options(threshold: float, weighting: str) -> None:
         raise InputError(f"threshold is {threshold}. Pass a probability from 0 up to, but not including, 1.")
 
 
-def class_blocks(
-    scores: Scores, confidence: Tensor | None, floor: float, weights: Weights
-) -> Iterator[ClassBlock]:
+def class_blocks(scores: Scores, confidence: Tensor | None, floor: float, weights: Weights) -> Iterator[ClassBlock]:
     """Blocks whose keys hold every probability above `floor`. A softmax reuses its rows' `confidence`."""
     softmax = scores.are_logits and not scores.multi_label
     top = scores.top[:, None] if softmax else None

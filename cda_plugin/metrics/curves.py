@@ -50,9 +50,7 @@ def reliability(*, n_bins: int = 10, **rows: Unpack[Rows]) -> Reliability:
 
     if scores.multi_label:
         chunks = ((chunk.sigmoid() if scores.are_logits else chunk, part) for part, chunk in scores.chunks())
-        sums = torch.stack(
-            [binned(chunk.flatten(), scores.labels[part].flatten()) for chunk, part in chunks]
-        ).sum(0)
+        sums = torch.stack([binned(chunk.flatten(), scores.labels[part].flatten()) for chunk, part in chunks]).sum(0)
     else:
         stats = RowStats.of(scores)
         sums = binned(stats.confidence, stats.correct)
@@ -88,6 +86,4 @@ def precision_recall_curve(*, class_id: int | None = None, **rows: Unpack[Rows])
     thresholds, ties = values[order].unique_consecutive(return_counts=True)
     retrieved = ties.cumsum(0)
     found = hits.flatten()[order].cumsum(0)[retrieved - 1].double()
-    return PrecisionRecall(
-        (found / retrieved).cpu(), (found / found[-1].clamp(min=1)).cpu(), thresholds.cpu()
-    )
+    return PrecisionRecall((found / retrieved).cpu(), (found / found[-1].clamp(min=1)).cpu(), thresholds.cpu())

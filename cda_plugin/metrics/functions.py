@@ -116,9 +116,7 @@ def mean_average_precision(**rows: Unpack[Rows]) -> float:
     """The mean of `average_precision` over the classes that have a positive."""
     precisions = average_precision(**rows)
     if precisions.isnan().all():
-        raise InputError(
-            "labels has no positives, so average precision is undefined. Pass rows that have some."
-        )
+        raise InputError("labels has no positives, so average precision is undefined. Pass rows that have some.")
     return float(precisions.nanmean())
 
 

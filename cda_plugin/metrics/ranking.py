@@ -15,8 +15,7 @@ def average_precisions(scores: Scores, weights: Weights) -> Tensor:
     """Each class's AP, by the scores as given, and NaN without positives: (classes, resamples)."""
     blocks = scores.column_blocks(_CHUNKS_IN_A_BLOCK)
     return joined(
-        (_of_block(block, *scores.positives_in(columns), weights) for columns, block in blocks),
-        scores.classes,
+        (_of_block(block, *scores.positives_in(columns), weights) for columns, block in blocks), scores.classes
     )
 
 

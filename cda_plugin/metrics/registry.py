@@ -59,11 +59,7 @@ def _pooled_ece(sums: Sums, members: Members) -> Tensor:
 
 def _worst_third_ece(sums: Sums, _: Members) -> Tensor:
     assert sums.counts is not None
-    return (
-        sums.rows.ece_by_group(thirds(sums.counts), 3, sums.weights, sums.options.n_bins)
-        .nan_to_num(0)
-        .amax(0)
-    )
+    return sums.rows.ece_by_group(thirds(sums.counts), 3, sums.weights, sums.options.n_bins).nan_to_num(0).amax(0)
 
 
 def _sce(sums: Sums, _: Members) -> Tensor:
@@ -75,11 +71,7 @@ def _tace(sums: Sums, _: Members) -> Tensor:
 
 
 def _averaged(average: str, score: str, sums: Sums, members: Members) -> Tensor:
-    return (
-        sums.tally.pooled(members).score(score)
-        if average == "micro"
-        else sums.tally.score(score)[members].mean(0)
-    )
+    return sums.tally.pooled(members).score(score) if average == "micro" else sums.tally.score(score)[members].mean(0)
 
 
 def _classes_with(positives: bool, sums: Sums, _: Members) -> Tensor:

@@ -70,9 +70,7 @@ def summarise(
         if (formula := getattr(METRICS[name], task))
         and (options.class_counts is not None or "counts" not in METRICS[name].needs)
     }
-    sums = Sums(
-        scores, weights, options, frozenset(need for name in formulas for need in METRICS[name].needs)
-    )
+    sums = Sums(scores, weights, options, frozenset(need for name in formulas for need in METRICS[name].needs))
     with torch.autocast(scores.device.type, enabled=False):
         return {name: formula(sums, slice(None)) for name, formula in formulas.items()} | {
             f"{name}_{group}": formula(sums, members)

@@ -55,11 +55,7 @@ class Sums:
 
     @cached_property
     def groups(self) -> dict[str, Tensor]:
-        return (
-            {}
-            if self.counts is None
-            else shot_groups(self.counts, self.options.many_above, self.options.few_below)
-        )
+        return {} if self.counts is None else shot_groups(self.counts, self.options.many_above, self.options.few_below)
 
     @cached_property
     def rows(self) -> RowStats:
@@ -79,10 +75,7 @@ class Sums:
         scores = self.scores
         if not scores.has_gaps:
             return scores.labelled_rows[:, None].double()
-        parts = (
-            self.weights.of_rows(rows).total((scores.labels[rows] >= 0).float())
-            for rows in scores.row_slices()
-        )
+        parts = (self.weights.of_rows(rows).total((scores.labels[rows] >= 0).float()) for rows in scores.row_slices())
         return torch.stack(list(parts)).sum(0)
 
     @cached_property

@@ -35,9 +35,7 @@ class Tally:
 
         def count(rows: slice, chunk: Tensor) -> Tensor:
             chosen, actual = (chunk >= cut).float(), scores.present(rows).float()
-            return torch.stack(
-                [weights.of_rows(rows).total(part) for part in (chosen * actual, chosen, actual)]
-            )
+            return torch.stack([weights.of_rows(rows).total(part) for part in (chosen * actual, chosen, actual)])
 
         return cls(*reduce(torch.add, (count(rows, chunk) for rows, chunk in scores.chunks())))
 
@@ -45,11 +43,7 @@ class Tally:
         return Tally(self.right[members].sum(0), self.predicted[members].sum(0), self.actual[members].sum(0))
 
     def score(self, name: str) -> Tensor:
-        attempts = {
-            "precision": self.predicted,
-            "recall": self.actual,
-            "f1": (self.predicted + self.actual) / 2,
-        }
+        attempts = {"precision": self.predicted, "recall": self.actual, "f1": (self.predicted + self.actual) / 2}
         return self.right / attempts[name].clamp(min=0.5)
 
 
@@ -63,8 +57,6 @@ def sigmoid_losses(scores: Scores, weights: Weights) -> Tensor:
         else:
             own = torch.where(labels.bool(), chunk, 1 - chunk)
             losses, probs = -own.clamp_(min=torch.finfo(own.dtype).tiny).log_(), chunk
-        return torch.stack(
-            [weights.of_rows(rows).total(part) for part in (losses, (probs - labels).square_())]
-        )
+        return torch.stack([weights.of_rows(rows).total(part) for part in (losses, (probs - labels).square_())])
 
     return reduce(torch.add, (total(rows, chunk) for rows, chunk in scores.chunks()))

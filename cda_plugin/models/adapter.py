@@ -63,7 +63,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def resized(self, size: int | None, crop: bool) -> "Adapter":
-        """For a model about to be trained: with preprocessing that gives `size` pixels a side, with or without its usual centre crop."""
+        """For a model about to be trained: `size` pixels a side, with or without its usual centre crop."""
 
     @abstractmethod
     def state_(self, task: Task) -> None:
@@ -78,9 +78,7 @@ class Adapter(ABC):
 
     @classmethod
     @abstractmethod
-    def load(
-        cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any
-    ) -> "Adapter":
+    def load(cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any) -> "Adapter":
         """Read a folder with the stock loader. With `classes`, the model gets a head of that size."""
 
     def sample_inputs(self) -> Inputs:

@@ -34,15 +34,11 @@ def with_stock_stem(adapter: Adapter, model_args: dict[str, object]) -> Adapter:
     stock = timm.create_model(
         config["architecture"], num_classes=trained.num_classes, replace_stem_pool=True, **model_args
     )
-    stock.load_state_dict(
-        {k: v for k, v in trained.state_dict().items() if k != "conv1.weight"}, strict=False
-    )
+    stock.load_state_dict({k: v for k, v in trained.state_dict().items() if k != "conv1.weight"}, strict=False)
     stock.conv1.weight.zero_()[:, :, _TAPS[:, None], _TAPS] = trained.conv1.weight.cpu()
     keep, norm, _ = stock.maxpool
     keep.weight.zero_()[:, :, 2, 2] = torch.eye(len(keep.weight))
     norm.running_var.fill_(1 - norm.eps)
     channels, height, width = config["input_size"]
-    stock.pretrained_cfg.update(
-        config, input_size=(channels, _ZOOM * height, _ZOOM * width), interpolation="nearest"
-    )
+    stock.pretrained_cfg.update(config, input_size=(channels, _ZOOM * height, _ZOOM * width), interpolation="nearest")
     return TimmAdapter(stock.to(trained.conv1.weight.device))

@@ -37,9 +37,7 @@ class Classifier:
     def library(self) -> Adapter:
         """The adapter, for what a plain module cannot do."""
         if self.adapter is None:
-            raise InputError(
-                "A plain module has no preprocessing for these images. Pass a DataLoader of tensors."
-            )
+            raise InputError("A plain module has no preprocessing for these images. Pass a DataLoader of tensors.")
         return self.adapter
 
     @cached_property
@@ -53,18 +51,13 @@ class Classifier:
         if self.adapter is None:
             return Task.of(classes)
         names = self.adapter.label_names()
-        task = Task.of(
-            classes, names if names and len(names) == classes else None, self.adapter.multi_label()
-        )
+        task = Task.of(classes, names if names and len(names) == classes else None, self.adapter.multi_label())
         return replace(task, synonyms=imagenet_synonyms(task, self.adapter.may_be_imagenet()))
 
     def agreed_task(self, fitted: Task) -> Task:
         """The task of a calibration, under the model's names. It must not have its classes in another order."""
         own = self.task_of(fitted.classes)
-        if (
-            any(own.find(name) not in (None, index) for index, name in enumerate(fitted.label_names))
-            and own.named
-        ):
+        if any(own.find(name) not in (None, index) for index, name in enumerate(fitted.label_names)) and own.named:
             raise InputError(
                 f"The calibration is for the classes {listed(fitted.names, 5)}, but the model's are in the order "
                 f"{listed(own.names, 5)}. Fit it again with the model, or with its class_names."

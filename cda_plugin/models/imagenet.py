@@ -12,9 +12,7 @@ def imagenet_synonyms(task: Task, presumed: bool) -> tuple[tuple[str, ...], ...]
     if not (task.names[0].startswith(_FIRST_CLASS) if task.named else presumed) or task.classes < 1000:
         return ()
     table = _table(task.classes)
-    agreeing = sum(
-        name.startswith((each[0][:3], each[1])) for name, each in zip(task.names, table, strict=False)
-    )
+    agreeing = sum(name.startswith((each[0][:3], each[1])) for name, each in zip(task.names, table, strict=False))
     return table if not task.named or agreeing > 0.9 * task.classes else ()
 
 

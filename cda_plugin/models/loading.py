@@ -70,9 +70,7 @@ def local_folder(source: str | Path, revision: str | None = None, token: str | N
     from huggingface_hub import snapshot_download
 
     with explained(f"Cannot find the model {name}", "Pass an existing folder, a Hub id or a timm name."):
-        return Path(
-            snapshot_download(_hub_id(name), revision=revision, token=token, allow_patterns=_MODEL_FILES)
-        )
+        return Path(snapshot_download(_hub_id(name), revision=revision, token=token, allow_patterns=_MODEL_FILES))
 
 
 def _hub_id(name: str) -> str:
@@ -85,11 +83,7 @@ def _hub_id(name: str) -> str:
 
 
 def load_model(
-    source: str | Path,
-    classes: int | None = None,
-    pretrained: bool = True,
-    task: Task | None = None,
-    **args: Any,
+    source: str | Path, classes: int | None = None, pretrained: bool = True, task: Task | None = None, **args: Any
 ) -> Adapter:
     """A model through its library's stock loader. With `classes` it gets a head of that size to train.
 
@@ -139,6 +133,4 @@ def credit_for(adapter: Adapter | None) -> Credit:
         card = {"license": getattr(adapter.model, "pretrained_cfg", {}).get("license")}
     stated = {key: value for key, value in card.items() if isinstance(value, str)}
     base = stated["base_model"] if looks_like_hub_id(stated.get("base_model", ".")) else None
-    return Credit(
-        hub_id or base, stated.get("license"), stated.get("license_name"), stated.get("license_link")
-    )
+    return Credit(hub_id or base, stated.get("license"), stated.get("license_name"), stated.get("license_link"))

@@ -48,17 +48,12 @@ def predict(
 
 
 def forward_pass(
-    classifier: Classifier,
-    rows: Split | Loader,
-    batching: Batching,
-    forward: Callable[[Inputs], Tensor] | None = None,
+    classifier: Classifier, rows: Split | Loader, batching: Batching, forward: Callable[[Inputs], Tensor] | None = None
 ) -> Outputs:
     """The logits, or what `forward` makes of each batch. Each process runs a share, and all get every row."""
     forward = forward or partial(logits_for, classifier.model)
     batches, total = (
-        (rows, None)
-        if isinstance(rows, Loader)
-        else image_batches(rows, classifier.library.preprocess, batching)
+        (rows, None) if isinstance(rows, Loader) else image_batches(rows, classifier.library.preprocess, batching)
     )
     quiet: dict[str, Any] = {} if batching.process.is_main else {"disable": True}
     with evaluating(classifier.model):

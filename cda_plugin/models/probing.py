@@ -36,10 +36,7 @@ def full_precision(model: nn.Module) -> Iterator[None]:
     if prepared:  # Accelerate replaces forward with one that turns autocast on
         attributes["forward"] = attributes["_original_forward"]
     try:
-        with (
-            torch.autocast(device, enabled=False),
-            evaluating(model),
-        ):
+        with torch.autocast(device, enabled=False), evaluating(model):
             yield
     finally:
         if prepared:

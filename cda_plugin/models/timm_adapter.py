@@ -58,9 +58,7 @@ class TimmAdapter(Adapter):
     def save(self, folder: Path, task: Task) -> None:
         self.state_(task)
         # timm ignores problem_type; `pipeline` reads it to choose a sigmoid.
-        extras = {"label_names": self.label_names()} | (
-            {"problem_type": MULTI_LABEL} if task.multi_label else {}
-        )
+        extras = {"label_names": self.label_names()} | ({"problem_type": MULTI_LABEL} if task.multi_label else {})
         save_for_hf(self.model, str(folder), model_config=extras, safe_serialization=True)
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         # A path in here would name the user's machine, and send every loader back to the base weights.
@@ -69,9 +67,7 @@ class TimmAdapter(Adapter):
         (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
 
     @classmethod
-    def load(
-        cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any
-    ) -> "TimmAdapter":
+    def load(cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any) -> "TimmAdapter":
         model = timm.create_model(f"local-dir:{folder}", pretrained=pretrained, num_classes=classes, **args)
         return cls(model, problem_type=json.loads(read_text(folder / "config.json")).get("problem_type"))
 

@@ -32,9 +32,7 @@ class TransformersAdapter(Adapter):
         if hasattr(self.model, "timm_model"):
             return transformers.TimmWrapperImageProcessor(self._timm_config())
         if not self.origin():
-            raise InputError(
-                "This model was built from a config, so it has no preprocessing. Pass image_processor=."
-            )
+            raise InputError("This model was built from a config, so it has no preprocessing. Pass image_processor=.")
         with explained(f"Cannot load the image processor of {self.origin()}", "Pass image_processor=."):
             revision = getattr(self.model.config, "_commit_hash", None)
             return transformers.AutoImageProcessor.from_pretrained(
@@ -56,39 +54,26 @@ class TransformersAdapter(Adapter):
             return super().sample_inputs()
         config = getattr(self.model.config, "vision_config", self.model.config)
         size = getattr(config, "image_size", None) or 224
-        shape = (
-            2,
-            getattr(config, "num_channels", 3),
-            *(size if isinstance(size, list | tuple) else [size] * 2),
-        )
+        shape = (2, getattr(config, "num_channels", 3), *(size if isinstance(size, list | tuple) else [size] * 2))
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
     def _has_processor(self) -> bool:
         if self.image_processor is not None or hasattr(self.model, "timm_model"):
             return True
         origin = self.origin()
-        return origin is not None and (
-            not Path(origin).is_dir() or any(Path(origin).glob("*processor_config.json"))
-        )
+        return origin is not None and (not Path(origin).is_dir() or any(Path(origin).glob("*processor_config.json")))
 
     def pixels(self) -> Pixels:
         processor, sample = self.processor, self.sample_inputs()
         if not isinstance(sample, dict) or set(sample) != {"pixel_values"}:
-            raise InputError(
-                f"This model takes {listed(sample)}, not pixels alone. Train it with mode: head."
-            )
+            raise InputError(f"This model takes {listed(sample)}, not pixels alone. Train it with mode: head.")
         timm_config = getattr(processor, "data_config", {})
-        mean, std = (
-            timm_config.get(key) or getattr(processor, f"image_{key}", None) for key in ("mean", "std")
-        )
+        mean, std = (timm_config.get(key) or getattr(processor, f"image_{key}", None) for key in ("mean", "std"))
         if mean is None or std is None or getattr(processor, "do_normalize", True) is False:
             mean, std = 0.0, 1.0
         channels, height, width = sample["pixel_values"].shape[1:]
         return Pixels(
-            (height, width),
-            torch.tensor(mean).expand(channels),
-            torch.tensor(std).expand(channels),
-            "bicubic",
+            (height, width), torch.tensor(mean).expand(channels), torch.tensor(std).expand(channels), "bicubic"
         )
 
     def resized(self, size: int | None, crop: bool) -> Adapter:

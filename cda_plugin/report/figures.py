@@ -42,9 +42,7 @@ def reliability_figure(diagrams: Mapping[str, Reliability], multi_label: bool = 
     grid = figure.subplots(2, len(diagrams), sharex=True, sharey="row", squeeze=False, height_ratios=[4, 1])
     for (top, bottom), (title, bins) in zip(grid.T, diagrams.items(), strict=True):
         edges, filled = bins.edges.numpy(), bins.count.numpy() > 0
-        count, forecast, outcome = (
-            values.numpy()[filled] for values in (bins.count, bins.confidence, bins.accuracy)
-        )
+        count, forecast, outcome = (values.numpy()[filled] for values in (bins.count, bins.confidence, bins.accuracy))
         middle = (outcome + 1.92 / count) / (1 + 3.84 / count)
         margin = 1.96 * np.sqrt(outcome * (1 - outcome) / count + 0.96 / count**2) / (1 + 3.84 / count)
         _styled(top).plot([0, 1], [0, 1], "--", color=_FAINT, label="Perfectly calibrated")
@@ -86,17 +84,13 @@ def frequency_figure(report: Report) -> Figure:
         for (name, tensor), colour in zip(view.by_class.items(), (_BLUE, _ORANGE, _INK), strict=False):
             values = tensor.numpy()
             axes.plot(sizes, values, ".", color=colour, alpha=0.25, markersize=5, rasterized=len(sizes) > 400)
-            points = [
-                (np.median(sizes[b]), np.nanmean(values[b])) for b in bands if not np.isnan(values[b]).all()
-            ]
+            points = [(np.median(sizes[b]), np.nanmean(values[b])) for b in bands if not np.isnan(values[b]).all()]
             axes.plot(*np.reshape(points, (-1, 2)).T, color=colour, linewidth=2, label=name)
         axes.set(xlabel="Training images of the class" if known else "Class id", ylim=(0, 1.02))
         if known:
             axes.set_xscale("log", subs=[2, 5])
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.xaxis.set_minor_formatter(
-                EngFormatter(sep="") if sizes.max() < 300 * sizes.min() else NullFormatter()
-            )
+            axes.xaxis.set_minor_formatter(EngFormatter(sep="") if sizes.max() < 300 * sizes.min() else NullFormatter())
             axes.tick_params(which="minor", labelsize=9, color=_FAINT)
         else:
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -111,9 +105,7 @@ def precision_recall_figure(report: Report) -> Figure:
             # Recall moves only at a positive, so these points hold the whole step curve.
             steps = np.flatnonzero(np.diff(curve.recall.numpy(), prepend=0))
             steps = steps[:: 1 + len(steps) // 1000]
-            axes.step(
-                np.r_[0, curve.recall[steps]], curve.precision.numpy()[np.r_[steps[:1], steps]], color=colour
-            )
+            axes.step(np.r_[0, curve.recall[steps]], curve.precision.numpy()[np.r_[steps[:1], steps]], color=colour)
         axes.set(xlabel="Recall", xlim=(0, 1), ylim=(0, 1.02))
     panels[0].set_ylabel("Precision")
     legend = figure.legend(
@@ -121,10 +113,7 @@ def precision_recall_figure(report: Report) -> Figure:
     )
     for text, name in zip(legend.get_texts(), report.views[0].curves, strict=True):
         # Set afterwards, since matplotlib would hide a name that starts with _ and typeset one with $.
-        text.set(
-            text=printable(name if len(name) <= 48 else f"{name[:47]}\N{HORIZONTAL ELLIPSIS}"),
-            parse_math=False,
-        )
+        text.set(text=printable(name if len(name) <= 48 else f"{name[:47]}\N{HORIZONTAL ELLIPSIS}"), parse_math=False)
     return figure
 
 

@@ -30,11 +30,7 @@ def _inline(figure: Figure) -> Markup:
 def _html(report: Report) -> str:
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
     counts = report.class_counts
-    order = (
-        range(len(report.class_names))
-        if counts is None
-        else counts.argsort(descending=True, stable=True).tolist()
-    )
+    order = range(len(report.class_names)) if counts is None else counts.argsort(descending=True, stable=True).tolist()
     columns = {
         f"{name}, {view.title.lower()}" if report.difference else name: view.by_class[name].tolist()
         for name in report.views[0].by_class

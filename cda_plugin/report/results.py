@@ -68,9 +68,7 @@ class Report:
 
     def warning(self, warnings: list[str]) -> "Report":
         """The same, with these ahead of everything else."""
-        return replace(
-            self, facts=self.facts | {"warnings": warnings, "notes": warnings + self.facts["notes"]}
-        )
+        return replace(self, facts=self.facts | {"warnings": warnings, "notes": warnings + self.facts["notes"]})
 
     def to_dict(self) -> dict[str, Any]:
         intervals = dict(zip(("before", "after"), (view.intervals for view in self.views), strict=False))
@@ -79,9 +77,7 @@ class Report:
             **self.facts,
             "before": self.before,
             "after": self.after,
-            "intervals": {
-                part: {name: ends[1:] for name, ends in found.items()} for part, found in intervals.items()
-            },
+            "intervals": {part: {name: ends[1:] for name, ends in found.items()} for part, found in intervals.items()},
             "methods": self.methods,
         }
 
@@ -93,18 +89,14 @@ class Report:
                 values = [_written(metric, view.intervals.get(key)) for view in self.views]
                 change, verdict = None, ""
                 if drop := self.difference.get(key):
-                    change = _written(
-                        metric, Interval(0 - drop.value, 0 - drop.high, 0 - drop.low), signed=True
-                    )
+                    change = _written(metric, Interval(0 - drop.value, 0 - drop.high, 0 - drop.low), signed=True)
                     if drop.low > 1e-9 or drop.high < -1e-9:
                         verdict = "better" if (drop.value < 0) == metric.higher_is_better else "worse"
                 lines.append(Line(key, str(metric.title), values, change, verdict))
         return lines
 
     def grouped_lines(self) -> dict[str, list[Line]]:
-        sections = {"All classes": self.lines()} | {
-            title: self.lines(group) for group, title in GROUPS.items()
-        }
+        sections = {"All classes": self.lines()} | {title: self.lines(group) for group, title in GROUPS.items()}
         return {title: lines for title, lines in sections.items() if lines}
 
 

@@ -30,9 +30,7 @@ class Scoring:
         Options(None, self.n_bins, self.tace_bins, self.uce_bins)  # refused now, not after the forward pass
 
 
-def measured(
-    model: str, held_out: HeldOut[Predictions], calibration: Calibration | None, scoring: Scoring
-) -> Report:
+def measured(model: str, held_out: HeldOut[Predictions], calibration: Calibration | None, scoring: Scoring) -> Report:
     """The scored rows as the model answers them, with its calibration if it has one."""
     logits = held_out.scored.logits if calibration is None else calibration(held_out.scored.logits)
     intervals = metrics.intervals(logits=logits, seed=scoring.seed, **_arguments(held_out, scoring))
@@ -60,10 +58,7 @@ def compared(
         differs, what = ((before >= 0) != (after >= 0)).any(1), "changed their labels at a threshold of 0.5"
     else:
         differs, what = before.argmax(1) != after.argmax(1), "changed class"
-    changed, rows = (
-        int(differs[... if scored.scores.kept is None else scored.scores.kept].sum()),
-        scored.scores.rows,
-    )
+    changed, rows = (int(differs[... if scored.scores.kept is None else scored.scores.kept].sum()), scored.scores.rows)
     assert calibration.prior is not None
     facts = _facts(model, held_out, scoring) | {
         "method": calibration.method,
@@ -85,27 +80,17 @@ def _arguments(held_out: HeldOut[Predictions], scoring: Scoring) -> dict[str, An
 
 
 def _view(
-    title: str,
-    logits: Tensor,
-    intervals: dict[str, metrics.Interval],
-    held_out: HeldOut[Predictions],
-    n_bins: int,
+    title: str, logits: Tensor, intervals: dict[str, metrics.Interval], held_out: HeldOut[Predictions], n_bins: int
 ) -> View:
     task, counts = held_out.task, held_out.class_counts
-    rows: dict[str, Any] = {
-        "logits": logits,
-        "labels": held_out.scored.labels,
-        "multi_label": task.multi_label,
-    }
+    rows: dict[str, Any] = {"logits": logits, "labels": held_out.scored.labels, "multi_label": task.multi_label}
     reliability = metrics.reliability(**rows, n_bins=n_bins)
     present = held_out.scored.scores.label_counts.cpu() > 0
     if not task.multi_label:
         confidence = metrics.class_confidence(**rows)
         by_class = {
             "Confidence": confidence,
-            "Precision": torch.as_tensor(metrics.precision(**rows)).masked_fill(
-                confidence.isnan(), torch.nan
-            ),
+            "Precision": torch.as_tensor(metrics.precision(**rows)).masked_fill(confidence.isnan(), torch.nan),
             "Accuracy (recall)": torch.as_tensor(metrics.recall(**rows)).masked_fill(~present, torch.nan),
         }
         return View(title, intervals, reliability, by_class)
@@ -117,9 +102,7 @@ def _view(
     curves = {"All labels": metrics.precision_recall_curve(**rows)} if len(shown) else {}
     for class_id in shown[ranks].tolist() if len(shown) and len(present) > 1 else ():
         curves[task.names[class_id]] = metrics.precision_recall_curve(**rows, class_id=class_id)
-    return View(
-        title, intervals, reliability, {"Average precision": metrics.average_precision(**rows)}, curves
-    )
+    return View(title, intervals, reliability, {"Average precision": metrics.average_precision(**rows)}, curves)
 
 
 def _facts(model: str, held_out: HeldOut[Predictions], scoring: Scoring) -> dict[str, Any]:
@@ -131,9 +114,7 @@ def _facts(model: str, held_out: HeldOut[Predictions], scoring: Scoring) -> dict
         "model": model,
         "dataset": held_out.name,
         "multi_label": held_out.task.multi_label,
-        "splits": {
-            role: {"source": rows.origin, "rows": rows.scores.rows} for role, (_, rows) in used.items()
-        },
+        "splits": {role: {"source": rows.origin, "rows": rows.scores.rows} for role, (_, rows) in used.items()},
         "class_counts_source": counts_from,
         "classes_matched_by": held_out.task.matched_by,
         "seed": scoring.seed,
@@ -141,9 +122,7 @@ def _facts(model: str, held_out: HeldOut[Predictions], scoring: Scoring) -> dict
         "warnings": [],
         "notes": [
             *(f"{verb} on {rows.scores.rows:,} rows from {rows.origin}." for verb, rows in used.values()),
-            f"Class counts come from {counts_from}."
-            if counts_from
-            else "No training class counts were given.",
+            f"Class counts come from {counts_from}." if counts_from else "No training class counts were given.",
             held_out.task.describe_matching(),
         ],
         "versions": {"cda_plugin": __version__}

@@ -16,13 +16,7 @@ def print_report(report: Report) -> None:
     table.add_column("Change (95% interval)" if report.difference else "95% interval", justify="right")
     for section, (title, lines) in enumerate(report.grouped_lines().items()):
         for line in lines:
-            last = (
-                "{} ({})".format(*line.change)
-                if line.change
-                else ""
-                if report.difference
-                else line.values[0][1]
-            )
+            last = "{} ({})".format(*line.change) if line.change else "" if report.difference else line.values[0][1]
             style = {"better": "green", "worse": "red"}.get(line.verdict)
             name = f"{line.title}, {title.lower()}" if section else line.title
             table.add_row(name, *(value for value, _ in line.values), last, style=style)

@@ -1,5 +1,6 @@
 """One amount per class, such as training counts or a prior, put in a task's order."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,79 +13,38 @@ from .._core.tensors import ArrayLike, as_tensor
 from .classes import Task
 
 # What leaves each class in its place. Anything else, such as sorting or indexing, gives a plain tensor.
-_KEEP_NAMES = frozenset(
-    [
-        "to",
-        "type",
-        "float",
-        "double",
-        "half",
-        "bfloat16",
-        "int",
-        "long",
-        "cpu",
-        "cuda",
-        "clone",
-        "detach",
-        "contiguous",
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "true_divide",
-        "floor_divide",
-        "pow",
-        "__rdiv__",
-        "__rpow__",
-        "__rsub__",
-        "__floordiv__",
-        "sqrt",
-        "log",
-        "log1p",
-        "reciprocal",
-        "round",
-        "clamp",
-        "clamp_min",
-        "clip",
-        "normalize",
-        "softmax",
-    ]
+_KEEPS_ORDER = re.compile(
+    r"to|type|float|double|half|bfloat16|int|long|cpu|cuda|clone|detach|contiguous|round|clamp.*|clip"
+    r"|(__r?)?(add|sub|mul|pow|(true|floor)?_?div(ide)?)(__)?|sqrt|log|log1p|reciprocal|softmax"
 )
 
 
 class ClassCounts(Tensor):
-    """A tensor of counts that knows the data's class names, and keeps them through conversion and arithmetic."""
+    """Counts that know the data's class names, and keep them through conversion and arithmetic."""
 
     class_names: tuple[str, ...] | None = None
-
-    @classmethod
-    def of(cls, counts: Tensor, class_names: tuple[str, ...] | None) -> "ClassCounts":
-        named = counts.as_subclass(cls)
-        named.class_names = class_names
-        return named
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunctionSubclass():
             result = func(*args, **kwargs or {})
-            counts = next((each for each in args if isinstance(each, cls)), None)
-            keeps = getattr(func, "__name__", "") in _KEEP_NAMES and type(result) is Tensor
-            return (
-                cls.of(result, counts.class_names)
-                if keeps and counts is not None and result.shape == counts.shape
-                else result
-            )
-
-    def _plain(self) -> Tensor:
-        plain = self.as_subclass(Tensor)
-        plain.class_names = self.class_names  # type: ignore[attr-defined]
-        return plain
+            if _KEEPS_ORDER.fullmatch(getattr(func, "__name__", "")) and type(result) is Tensor:
+                for counts in args:
+                    if isinstance(counts, cls) and counts.shape == result.shape:
+                        return named(result, counts.class_names)
+            return result
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._plain().__reduce_ex__(protocol)  # so that torch.load needs nothing of ours
+        return named(self, self.class_names, Tensor).__reduce_ex__(protocol)  # torch.load refuses a subclass
 
     def __deepcopy__(self, _: Any) -> Tensor:
         return self.clone()
+
+
+def named(counts: Tensor, class_names: tuple[str, ...] | None, kind: type[Tensor] = ClassCounts) -> Tensor:
+    twin: Any = counts.as_subclass(kind)
+    twin.class_names = class_names
+    return twin
 
 
 def names_in(amounts: ArrayLike, classes: int) -> tuple[str, ...] | None:
@@ -112,24 +72,19 @@ def per_label(amounts: ArrayLike, task: Task | None, argument: str) -> Tensor:
     A dict, a pandas Series or what `count_classes` returns goes by key, and classes left out get 0.
     """
     keys, values = keyed_amounts(amounts, argument)
-    if (ids := _class_ids(amounts, keys, task, argument)) is not None:
-        is_rate = task is not None and task.classes == 1 and len(ids) == 1
-        values = (
-            values
-            if is_rate
-            else torch.bincount(torch.tensor(ids), values, len(task.label_names) if task else 0)
-        )
-    if values.ndim != 1 or (task is not None and len(values) not in (task.classes, len(task.label_names))):
+    ids = _class_ids(amounts, keys, task, argument)
+    sizes = (task.classes, len(task.label_names)) if task else (0, 0)
+    if ids is not None and (sizes[0], len(ids)) != (1, 1):  # a single output's own amount is in its place
+        values = torch.bincount(torch.tensor(ids), values, sizes[1])
+    if values.ndim != 1 or (task and len(values) not in sizes):
         raise InputError(
-            f"{argument} has shape {tuple(values.shape)}, but there are {task.classes if task else 'K'} classes. "
+            f"{argument} has shape {tuple(values.shape)}, but there are {sizes[0] or 'K'} classes. "
             "Pass one value per class, in the model's order."
         )
     return values
 
 
-def _class_ids(
-    amounts: ArrayLike, keys: list[Any] | None, task: Task | None, argument: str
-) -> list[int] | None:
+def _class_ids(amounts: ArrayLike, keys: list[Any] | None, task: Task | None, argument: str) -> list[int] | None:
     """The class of each amount, or None where they are in order already."""
     if keys is not None and task is not None:
         return task.ids(keys, argument)
@@ -149,9 +104,7 @@ def _class_ids(
     return task.ids(names, argument) if any(task.find(name) is not None for name in names) else None
 
 
-def checked_counts(
-    amounts: ArrayLike, task: Task | int | None = None, argument: str = "class_counts"
-) -> Tensor:
+def checked_counts(amounts: ArrayLike, task: Task | int | None = None, argument: str = "class_counts") -> Tensor:
     """`per_label`, with one amount for a single output: that of its positive class."""
     task = Task.of(task) if isinstance(task, int) else task
     return per_label(amounts, task, argument)[-task.classes if task else 0 :]

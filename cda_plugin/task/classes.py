@@ -44,9 +44,7 @@ class Task:
     mapped: frozenset[int] = field(default=frozenset(), compare=False, repr=False)
 
     @classmethod
-    def of(
-        cls, classes: int, names: Iterable[object] | None = None, multi_label: bool | None = None
-    ) -> "Task":
+    def of(cls, classes: int, names: Iterable[object] | None = None, multi_label: bool | None = None) -> "Task":
         """Without names, the classes get the placeholders that transformers would give them."""
         known = _placeholders(classes) if names is None else tuple(map(str, names))
         if len(known) != classes:
@@ -84,19 +82,18 @@ class Task:
         if by_id is None:
             unknown = dict.fromkeys(text for text, found in zip(texts, by_name, strict=True) if found is None)
             if all(map(str.isdecimal, texts)):
-                unknown = (
-                    dict.fromkeys(text for text in unknown if int(text) >= len(self.label_names)) or unknown
-                )
+                unknown = dict.fromkeys(text for text in unknown if int(text) >= len(self.label_names)) or unknown
             ours = f"whose classes are {listed(self.names)}" if self.named else "which has no class names"
-            raise InputError(
-                f"{listed(unknown)} in {source} match no single class of the model, {ours}. {_USE_A_MAP}"
-            )
+            raise InputError(f"{listed(unknown)} in {source} match no single class of the model, {ours}. {_USE_A_MAP}")
         return by_id
 
     def find(self, name: str) -> int | None:
         """A class by its name as typed, else normalised, else by one of its comma-separated synonyms."""
         exact, loose = self._index
         return exact.get(name, loose.get(normalised(name)))
+
+    def knows(self, names: Iterable[str]) -> bool:
+        return all(self.find(name) is not None for name in names)
 
     @cached_property
     def _index(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -120,15 +117,11 @@ class Task:
         A label map decides first, and then names. A model without names takes the rest in the data's order.
         """
         given = self._targets(label_map or {}, names)
-        task = replace(
-            self, data_classes={**self.data_classes, **given}, mapped=self.mapped | set(given.values())
-        )
+        task = replace(self, data_classes={**self.data_classes, **given}, mapped=self.mapped | set(given.values()))
         if names is None:
             return task
         if tuple(names) == self.names and self.classes > 1 and not task.mapped:
-            return replace(
-                task, data_classes={name: index for index, name in enumerate(names)}, matched_by="name"
-            )
+            return replace(task, data_classes={name: index for index, name in enumerate(names)}, matched_by="name")
         size, rest = len(self.label_names), [name for name in names if name not in given]
         known = {name: found for name in rest if (found := self.find(name)) is not None}
         by_name = self.named if self.classes > 1 else len(known) == len(rest)
@@ -167,9 +160,7 @@ class Task:
     def _targets(self, label_map: LabelMap, names: Sequence[str] | None) -> dict[str, int]:
         """A label map as class ids, under the data's own spelling of each name."""
         if not isinstance(label_map, Mapping):
-            raise InputError(
-                f"label_map is {label_map!r:.60}. Pass a dict from the data's names to the model's."
-            )
+            raise InputError(f"label_map is {label_map!r:.60}. Pass a dict from the data's names to the model's.")
         theirs, targets, strangers = Task(tuple(names or ())), {}, []
         for key, target in label_map.items():
             place = theirs.find(str(key))

@@ -42,21 +42,15 @@ class Labels:
         if values.ndim == 2 and values.shape[1] == 1:
             values, declared = values[:, 0], declared if len(declared or ()) > 1 else None
         if values.ndim not in (1, 2):
-            raise InputError(
-                f"labels has shape {tuple(values.shape)}. Pass one class, or one row, per image."
-            )
-        return cls(
-            checked_labels(values, len(declared)) if declared else checked_labels(values), declared, listed
-        )
+            raise InputError(f"labels has shape {tuple(values.shape)}. Pass one class, or one row, per image.")
+        return cls(checked_labels(values, len(declared)) if declared else checked_labels(values), declared, listed)
 
     @property
     def classes(self) -> int:
         """How many classes the data shows."""
         if self.values.ndim == 2:
             return self.values.shape[1]
-        return (
-            len(self.names) if self.names else max(int(self.values.max()) + 1, 0) if len(self.values) else 0
-        )
+        return len(self.names) if self.names else max(int(self.values.max()) + 1, 0) if len(self.values) else 0
 
     @property
     def one_each(self) -> bool:
@@ -75,9 +69,7 @@ class Labels:
             if ids.tolist() == list(range(task.classes)):
                 return values
             columns = checked_labels(ids, task.classes).expand_as(values)
-            hot = values.new_full(
-                (len(values), task.classes), 0 if self.listed else IGNORE_INDEX, dtype=torch.int8
-            )
+            hot = values.new_full((len(values), task.classes), 0 if self.listed else IGNORE_INDEX, dtype=torch.int8)
             hot.scatter_reduce_(1, columns, values.to(hot), "amax", include_self=False)
             return hot.masked_fill_(~is_labelled(values)[:, None], IGNORE_INDEX)
         if not self.one_each:
@@ -96,10 +88,7 @@ class Labels:
 
 
 def match(
-    task: Task | None,
-    labels: Sequence[Labels],
-    label_map: LabelMap | None = None,
-    multi_label: bool | None = None,
+    task: Task | None, labels: Sequence[Labels], label_map: LabelMap | None = None, multi_label: bool | None = None
 ) -> Task:
     """The task of a model on these splits, or with None that of a new model for them.
 
@@ -132,9 +121,7 @@ def _as_numbers(raw: Sequence[Any], classes: int | None) -> tuple[Any, tuple[str
     widths = {len(row) for row in lists if row is not None}
     width = max(widths, default=1)
     if widths <= {1} or (len(widths) == 1 and not names and _are_hot_rows(numbers, width, classes)):
-        values = torch.full(
-            (len(lists), width), IGNORE_INDEX, dtype=torch.promote_types(numbers.dtype, torch.int8)
-        )
+        values = torch.full((len(lists), width), IGNORE_INDEX, dtype=torch.promote_types(numbers.dtype, torch.int8))
         values[labelled] = numbers.view(-1, width).to(values)
         return values if nested and width > 1 else values[:, 0], names, False
     columns = checked_labels(numbers)

@@ -40,11 +40,7 @@ class Predictions:
     def take(self, rows: Tensor, origin: str | None = None) -> "Predictions":
         row_ids = None if self.row_ids is None else self.row_ids[rows]
         return replace(
-            self,
-            logits=self.logits[rows],
-            labels=self.labels[rows],
-            row_ids=row_ids,
-            origin=origin or self.origin,
+            self, logits=self.logits[rows], labels=self.labels[rows], row_ids=row_ids, origin=origin or self.origin
         )
 
     def to(self, device: torch.device) -> "Predictions":

@@ -34,9 +34,7 @@ class Augmentation:
     auto_augment: str | None = None
 
 
-def augmented_images(
-    student: Classifier, train: Split, augmentation: Augmentation, batching: Batching
-) -> Lessons:
+def augmented_images(student: Classifier, train: Split, augmentation: Augmentation, batching: Batching) -> Lessons:
     pixels = student.library.pixels()
     if max(pixels.size) <= SMALL_IMAGE_SIDE and augmentation.auto_augment is None:
 
@@ -48,15 +46,12 @@ def augmented_images(
             batching.process.device
         )
         return Lessons(
-            student.model,
-            SmallImages(images, pixels.mean, pixels.std, augmentation.crop_padding, augmentation.flip),
+            student.model, SmallImages(images, pixels.mean, pixels.std, augmentation.crop_padding, augmentation.flip)
         )
 
     from timm.data import create_transform
 
-    with explained(
-        f"auto_augment is {augmentation.auto_augment!r}", "Use one of timm's policies, such as rand-m9."
-    ):
+    with explained(f"auto_augment is {augmentation.auto_augment!r}", "Use one of timm's policies, such as rand-m9."):
         transform = create_transform(
             (len(pixels.mean), *pixels.size),
             is_training=True,
@@ -70,8 +65,7 @@ def augmented_images(
         )
     shortest_side = round(max(pixels.size) * (_WIDEST_CROP / _SMALLEST_CROP) ** 0.5)
     return Lessons(
-        student.model,
-        LargeImages(train, transform, shortest_side, batching.workers, grey=len(pixels.mean) == 1),
+        student.model, LargeImages(train, transform, shortest_side, batching.workers, grey=len(pixels.mean) == 1)
     )
 
 

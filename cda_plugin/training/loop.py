@@ -53,36 +53,28 @@ class Running:
         return accelerator
 
 
+@dataclass
 class Loop:
     """Trains `lessons.module` in place, from the output folder's checkpoint if there is one."""
 
-    def __init__(
-        self,
-        lessons: Lessons,
-        objective: Objective,
-        schedule: Schedule,
-        optimisation: Optimisation,
-        running: Running,
-        accelerator: Accelerator,
-    ) -> None:
-        self.lessons, self.objective, self.schedule, self.optimisation = (
-            lessons,
-            objective,
-            schedule,
-            optimisation,
-        )
-        self.running, self.accelerator, self.path = running, accelerator, running.output / CHECKPOINT_FILE
+    lessons: Lessons
+    objective: Objective
+    schedule: Schedule
+    optimisation: Optimisation
+    running: Running
+    accelerator: Accelerator
+
+    def __post_init__(self) -> None:
+        self.path = self.running.output / CHECKPOINT_FILE
         # The scheduler is not prepared, since it would then step once for each process.
-        optimizer, self.scheduler = optimisation.built(lessons.module, schedule)
-        self.model, self.optimizer = accelerator.prepare(lessons.module, optimizer)
-        self.forward = torch.compile(self.model) if running.compile else self.model
+        optimizer, self.scheduler = self.optimisation.built(self.lessons.module, self.schedule)
+        self.model, self.optimizer = self.accelerator.prepare(self.lessons.module, optimizer)
+        self.forward = torch.compile(self.model) if self.running.compile else self.model
 
     def run(self) -> None:
         accelerator, schedule, first_step = self.accelerator, self.schedule, self._restore()
         share = first_step, accelerator.process_index, accelerator.num_processes
-        batches = zip(
-            schedule.draws(*share), self.lessons.inputs.batches(schedule.draws(*share)), strict=True
-        )
+        batches = zip(schedule.draws(*share), self.lessons.inputs.batches(schedule.draws(*share)), strict=True)
         quiet: dict[str, Any] = {} if accelerator.is_main_process else {"disable": True}
         losses, saved_at = [], time.monotonic()
         self.model.train()
@@ -120,9 +112,7 @@ class Loop:
                     loss = self.objective(self.forward(inputs), inputs, rows)
                 # Each part counts by its rows. Gradients are averaged over processes, which this undoes.
                 loss = loss * (len(rows) / self.schedule.step_rows)
-                accelerator.backward(
-                    loss * accelerator.num_processes * accelerator.gradient_accumulation_steps
-                )
+                accelerator.backward(loss * accelerator.num_processes * accelerator.gradient_accumulation_steps)
             total += loss.detach()
         if self.optimisation.max_grad_norm is not None:
             accelerator.clip_grad_norm_(self.model.parameters(), self.optimisation.max_grad_norm)

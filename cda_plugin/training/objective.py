@@ -33,9 +33,7 @@ class LabelLoss:
         entry = LOSSES[self.loss or usual]
         if entry.multi_label != multi_label:
             kind = "several labels" if multi_label else "one label"
-            raise InputError(
-                f"loss is {self.loss!r}, but this data set has {kind} for each image. Use loss: {usual}."
-            )
+            raise InputError(f"loss is {self.loss!r}, but this data set has {kind} for each image. Use loss: {usual}.")
         given = {"alpha": self.smoothing_alpha, "gamma": self.smoothing_gamma} if entry.smooths else {}
         return entry.build(class_counts, **{key: value for key, value in given.items() if value is not None})
 
@@ -88,10 +86,7 @@ class Distillation:
             options = FitOptions(held_out.class_counts[columns.argsort()], method, gamma=teaching.gamma)
             temperature = fit(answers, options).temperature[columns]
         loss = CDADistillationLoss(
-            None,
-            temperature,
-            multi_label=bool(task.multi_label),
-            distillation_weight=teaching.distillation_weight,
+            None, temperature, multi_label=bool(task.multi_label), distillation_weight=teaching.distillation_weight
         )
         sees = (
             (student, teacher.library.pixels())
@@ -110,9 +105,7 @@ class Distillation:
 
 
 def _converted(inputs: Tensor, ours: Pixels, theirs: Pixels) -> Tensor:
-    gain, offset = (
-        torch.stack([ours.std, ours.mean - theirs.mean]).div(theirs.std).to(inputs.device, non_blocking=True)
-    )
+    gain, offset = torch.stack([ours.std, ours.mean - theirs.mean]).div(theirs.std).to(inputs.device, non_blocking=True)
     inputs = torch.addcmul(offset[:, None, None], inputs, gain[:, None, None])
     mode = theirs.interpolation if theirs.interpolation in ("nearest", "bilinear") else "bicubic"
     return inputs if ours.size == theirs.size else F.interpolate(inputs, theirs.size, mode=mode)

@@ -35,21 +35,15 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
     if train is None:
         raise InputError(f"{source.dataset} has no training split, only {', '.join(found)}. Set train_split.")
     if any(split is not None and split.name == train.name for split in (calibration, scored)):
-        raise InputError(
-            f"The split {train.name!r} cannot be trained on and held out. Use calibration_from_train."
-        )
+        raise InputError(f"The split {train.name!r} cannot be trained on and held out. Use calibration_from_train.")
     task = match(None, [split.known_labels() for split in splits if split is not None])
-    train = train.take(
-        is_labelled(train.labels(task)).nonzero()[:, 0], f"the training rows of '{train.name}'"
-    )
+    train = train.take(is_labelled(train.labels(task)).nonzero()[:, 0], f"the training rows of '{train.name}'")
 
     def held_out_of(rows: Split, share: float) -> tuple[Split, Split]:
         taken, rest = divide(rows.labels(task), share, cuts.data_seed)
         if not len(taken) or not len(rest):
             raise InputError(f"The split {rows.name!r} has too few rows to hold some out. Add rows.")
-        return rows.take(taken, f"'{rows.name}', held out by class with seed {cuts.data_seed}"), rows.take(
-            rest
-        )
+        return rows.take(taken, f"'{rows.name}', held out by class with seed {cuts.data_seed}"), rows.take(rest)
 
     if cuts.calibration_from_train is not None:
         calibration, train = held_out_of(train, cuts.calibration_from_train)
@@ -59,16 +53,12 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
         train = _long_tail(train, task, cuts.long_tail_ratio, cuts)
     counts = tally(train.labels(task), task.classes).double()
     held_out = HeldOut(public_name(source.dataset), task, calibration, scored, counts, train.origin)
-    return train, held_out if calibration is not None else halved(
-        held_out, scored.labels(task), cuts.data_seed
-    )
+    return train, held_out if calibration is not None else halved(held_out, scored.labels(task), cuts.data_seed)
 
 
 def _long_tail(train: Split, task: Task, ratio: float, cuts: Cuts) -> Split:
     if task.multi_label:
-        raise InputError(
-            "long_tail_ratio needs one label for each image. Remove it for a multi-label data set."
-        )
+        raise InputError("long_tail_ratio needs one label for each image. Remove it for a multi-label data set.")
     labels = train.labels(task)
     sizes = long_tail_sizes(int(labels.bincount().max()), task.classes, ratio, cuts.long_tail_profile)
     origin = f"{train.origin}, cut to a long tail of ratio {ratio:g}"
@@ -78,6 +68,4 @@ def _long_tail(train: Split, task: Task, ratio: float, cuts: Cuts) -> Split:
 def digest(rows: Split, task: Task) -> str:
     """A hash of the images, their labels and the classes' names."""
     images = [image_id(image) for batch in rows.dataset.iter(256) for image in batch[rows.image_column]]
-    return xxhash.xxh3_128_hexdigest(
-        repr((task.names, images)).encode() + rows.labels(task).numpy().tobytes()
-    )
+    return xxhash.xxh3_128_hexdigest(repr((task.names, images)).encode() + rows.labels(task).numpy().tobytes())

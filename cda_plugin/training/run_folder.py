@@ -17,9 +17,7 @@ _RESULTS = ("model", "report.html", "predictions.npz")
 
 def is_unfinished_run(folder: Path) -> bool:
     recipe = folder / RECIPE_FILE
-    return (
-        recipe.is_file() and read_text(recipe).startswith(_HEADER) and not (folder / "report.json").exists()
-    )
+    return recipe.is_file() and read_text(recipe).startswith(_HEADER) and not (folder / "report.json").exists()
 
 
 @contextmanager

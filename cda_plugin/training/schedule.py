@@ -47,8 +47,7 @@ class Schedule:
                 )
             batch = order[:, place * self.step_rows : (place + 1) * self.step_rows]
             yield from (
-                Draw(*part)
-                for part in batch.tensor_split(processes * self.accumulation_steps, 1)[rank::processes]
+                Draw(*part) for part in batch.tensor_split(processes * self.accumulation_steps, 1)[rank::processes]
             )
 
 
@@ -67,9 +66,7 @@ class Optimisation:
         from timm.optim import create_optimizer_v2
         from timm.scheduler import create_scheduler_v2
 
-        with explained(
-            f"optimizer is {self.optimizer!r}", "Use one of timm's, such as adamw, sgd or momentum."
-        ):
+        with explained(f"optimizer is {self.optimizer!r}", "Use one of timm's, such as adamw, sgd or momentum."):
             optimizer = create_optimizer_v2(module, self.optimizer, self.lr, self.weight_decay, self.momentum)
         return optimizer, create_scheduler_v2(
             optimizer,

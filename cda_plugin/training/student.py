@@ -34,9 +34,7 @@ class Student:
             use_cifar_stem(adapter)
         base = Classifier(adapter.model, adapter, public_name(self.model))
         if base.task.classes != task.classes:
-            raise InputError(
-                f"{base.name} cannot be given a head for {task.classes} classes. Use another model."
-            )
+            raise InputError(f"{base.name} cannot be given a head for {task.classes} classes. Use another model.")
         if self.mode != "scratch":
             _fit_head_to_(base, task)
         adapter.state_(task)

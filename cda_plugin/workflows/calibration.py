@@ -10,7 +10,7 @@ from torch import Tensor
 from .._core.errors import InputError, collected_warnings
 from .._core.files import staged_folder
 from .._core.process import this_process
-from ..calibration import estimate_prior
+from ..calibration import Calibration, estimate_prior
 from ..calibration.fit import FitOptions, fit
 from ..calibration.methods import METHODS, usable_methods
 from ..data.batches import Batching
@@ -58,21 +58,13 @@ def calibrate(config: CalibrateConfig) -> Report | None:
             return None
         with collected_warnings() as doubts:
             check_matching(held_out.parts)
-        card = Card(
-            credit_for(classifier.adapter if classifier else None),
-            destination.repo_id if destination else None,
-        )
-        report = conclude(
-            classifier,
-            _divided(held_out, scoring.seed),
-            options,
-            deployed,
-            scoring,
-            card,
-            doubts,
-            folder,
-            earlier is not None,
-        )
+        held_out = _divided(held_out, scoring.seed)
+        calibration, report = fit_and_score(model_name(classifier), held_out, options, deployed, scoring, doubts)
+        if earlier is not None:
+            report = report.noting("The model's earlier calibration is replaced, so Before is the model without it.")
+        credit = credit_for(classifier.adapter if classifier else None)
+        card = Card(credit, destination.repo_id if destination else None)
+        report = write_results(folder, classifier, held_out, calibration, report, card)
     return pushed(report, destination, config.output)
 
 
@@ -90,11 +82,7 @@ def aim(config: FitSettings, rows: HeldOut[Any]) -> tuple[FitOptions, Split | No
     prior: Any = config.target_prior
     if prior is not None:
         in_data = frozenset(task.data_classes.values()) or None
-        prior = (
-            "uniform"
-            if prior.lower() == "uniform"
-            else read_class_values(prior, task, "target_prior", in_data)
-        )
+        prior = "uniform" if prior.lower() == "uniform" else read_class_values(prior, task, "target_prior", in_data)
     options = config.part(FitOptions, class_counts=rows.class_counts, target_prior=prior).for_task(task)
     if config.unlabelled is None:
         return options, None
@@ -102,9 +90,7 @@ def aim(config: FitSettings, rows: HeldOut[Any]) -> tuple[FitOptions, Split | No
         "with --target-prior": prior is not None,
         "without --model": config.model is None,
         "with a multi-label model": task.multi_label,
-        f"with --method {options.method}, whose class bias would read as a shift": not METHODS[
-            options.method
-        ].has_bias,
+        f"with --method {options.method}, whose class bias would read as a shift": not METHODS[options.method].has_bias,
     }
     for conflict in filter(conflicts.get, conflicts):
         raise InputError(f"--unlabelled cannot be used {conflict}. Change one of the two.")
@@ -112,9 +98,7 @@ def aim(config: FitSettings, rows: HeldOut[Any]) -> tuple[FitOptions, Split | No
     return options, unlabelled_split(source, config.image_column)
 
 
-def unlabelled_logits(
-    classifier: Classifier | None, images: Split | None, batching: Batching
-) -> Tensor | None:
+def unlabelled_logits(classifier: Classifier | None, images: Split | None, batching: Batching) -> Tensor | None:
     return None if classifier is None or images is None else forward_pass(classifier, images, batching).values
 
 
@@ -127,19 +111,15 @@ def _divided(held_out: HeldOut[Predictions], seed: int) -> HeldOut[Predictions]:
     return halved(replace(held_out, scored=rows), rows.labels, seed)
 
 
-def conclude(
-    classifier: Classifier | None,
+def fit_and_score(
+    model: str,
     held_out: HeldOut[Predictions],
     options: FitOptions,
     deployed: Tensor | None,
     scoring: Scoring,
-    card: Card,
     doubts: list[str],
-    folder: Path,
-    replaces: bool = False,
-) -> Report:
-    """Fit, score, export and report. `deployed` is raw logits on unlabelled images, to estimate the prior from."""
-    write_predictions(folder / FILE_NAME, held_out)
+) -> tuple[Calibration, Report]:
+    """`deployed` is raw logits on unlabelled images, to estimate the prior from."""
     held_out = held_out.map(lambda part: part.to(this_process().device))
     rows = held_out.parts[0]
     with collected_warnings() as fit_doubts:
@@ -152,13 +132,18 @@ def conclude(
             method: calibration if method == options.method else fit(rows, replace(options, method=method))
             for method in usable_methods(bool(rows.task.multi_label), options.class_counts is not None)
         }
-    report = compared(model_name(classifier), held_out, calibration, others, scoring).warning(
-        doubts + fit_doubts
-    )
-    if replaces:
-        report = report.noting(
-            "The model's earlier calibration is replaced, so Before is the model without it."
-        )
+    return calibration, compared(model, held_out, calibration, others, scoring).warning(doubts + fit_doubts)
+
+
+def write_results(
+    folder: Path,
+    classifier: Classifier | None,
+    held_out: HeldOut[Predictions],
+    calibration: Calibration,
+    report: Report,
+    card: Card,
+) -> Report:
+    write_predictions(folder / FILE_NAME, held_out)
     if classifier is None:
         calibration.save(folder)
     else:
@@ -172,7 +157,5 @@ def pushed(report: Report, destination: Destination | None, output: Path) -> Rep
     if destination is None:
         return report
     model = output / "model"
-    url = destination.push(
-        model, f"The export in {model} is whole. Retry with: {destination.retry_command(model)}"
-    )
+    url = destination.push(model, f"The export in {model} is whole. Retry with: {destination.retry_command(model)}")
     return report.noting(f"Pushed to {url}")

@@ -36,9 +36,7 @@ def _option(default: Any, help: str, panel: str | None = "Data") -> Any:
 class Settings(BaseModel):
     """Refuses unknown keys and wrong values with an InputError of one line."""
 
-    model_config = ConfigDict(
-        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=()
-    )
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=())
 
     def __init__(self, /, **values: Any) -> None:
         for key in values.keys() - type(self).model_fields.keys():
@@ -51,13 +49,9 @@ class Settings(BaseModel):
             if first["type"] == "missing":
                 raise InputError(f"The setting {key!r} is missing. Pass --{key.replace('_', '-')}.") from None
             wanted = " or ".join(
-                re.sub("^Input (should be|is not) ", "", e["msg"])
-                for e in error.errors()
-                if e["loc"][0] == key
+                re.sub("^Input (should be|is not) ", "", e["msg"]) for e in error.errors() if e["loc"][0] == key
             )
-            raise InputError(
-                f"The setting {key!r} is {reprlib.repr(first['input'])}. Expected {wanted}."
-            ) from None
+            raise InputError(f"The setting {key!r} is {reprlib.repr(first['input'])}. Expected {wanted}.") from None
 
     def part(self, kind: type[Part], **others: Any) -> Part:
         """The few settings that one step needs: a dataclass, filled by its fields' names."""
@@ -136,9 +130,7 @@ class TrainConfig(FitSettings):
     smoothing_alpha: float | None = None
     smoothing_gamma: float | None = None
     teacher: Text | None = _option(None, "A model folder, a run's output folder or a Hub id.", None)
-    temperature: Annotated[Annotated[float, Field(gt=0)] | Literal["optimal", "cda-optimal"], AnyCase] = (
-        "cda-optimal"
-    )
+    temperature: Annotated[Annotated[float, Field(gt=0)] | Literal["optimal", "cda-optimal"], AnyCase] = "cda-optimal"
     distillation_weight: Annotated[float, Field(ge=0)] = 1.0
 
     epochs: Positive = 10

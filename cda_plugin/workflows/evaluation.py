@@ -14,7 +14,7 @@ from ..data.sources import DataSource
 from ..export.folder import load_classifier
 from ..io.class_values import read_class_values, read_label_map
 from ..io.predictions import FILE_NAME, read_predictions, write_predictions
-from ..io.score_tables import Columns
+from ..io.score_columns import Columns
 from ..models.classifier import Classifier
 from ..models.predict import predict
 from ..models.provenance import attributed
@@ -63,11 +63,7 @@ def open_inputs(config: EvaluateConfig) -> tuple[Classifier | None, Calibration 
     else:
         assert classifier is not None
         rows = held_out_splits(
-            config.part(DataSource),
-            config.part(Roles),
-            classifier.task,
-            label_map,
-            config.class_counts is None,
+            config.part(DataSource), config.part(Roles), classifier.task, label_map, config.class_counts is None
         )
     if config.class_counts is not None:
         counts = read_class_values(config.class_counts, rows.task, "class_counts")[-rows.task.classes :]

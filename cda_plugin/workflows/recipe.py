@@ -80,9 +80,7 @@ def _parsed(text: str | bytes, source: str) -> Any:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or getattr(error, "reason", error)
         where = f"{source}, line {mark.line + 1}," if mark else source
-        raise InputError(
-            f"{where} is not valid YAML: {problem}. Correct it, and save it as UTF-8."
-        ) from error
+        raise InputError(f"{where} is not valid YAML: {problem}. Correct it, and save it as UTF-8.") from error
 
 
 def _parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:

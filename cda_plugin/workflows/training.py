@@ -24,7 +24,7 @@ from ..training.rows import Cuts, digest, training_rows
 from ..training.run_folder import FEATURES_FILE, running
 from ..training.schedule import Optimisation, Schedule
 from ..training.student import Student
-from .calibration import aim, checked_destination, conclude, pushed, unlabelled_logits
+from .calibration import aim, checked_destination, fit_and_score, pushed, unlabelled_logits, write_results
 from .config import TrainConfig
 from .evaluation import predicted
 from .recipe import check_resumable, recipe_text
@@ -78,7 +78,8 @@ def train(config: TrainConfig) -> Report | None:
         with collected_warnings() as doubts:
             check_matching(held_out.parts, stop=False)
         card = Card(credit, destination.repo_id if destination else None)
-        report = conclude(classifier, held_out, options, deployed, scoring, card, doubts, folder)
+        calibration, report = fit_and_score(classifier.name, held_out, options, deployed, scoring, doubts)
+        report = write_results(folder, classifier, held_out, calibration, report, card)
     return pushed(report, destination, output)
 
 

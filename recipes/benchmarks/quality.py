@@ -53,9 +53,7 @@ def split(labels: Tensor, counts: Tensor, setting: str, seed: int | None) -> tup
     return first_rows(order, labels, sizes[setting]), first_rows(order.flip(0), labels, [50] * 100)
 
 
-def candidates(
-    logits: Tensor, labels: Tensor, counts: Tensor, test: Tensor
-) -> Iterator[tuple[str, Tensor, Tensor]]:
+def candidates(logits: Tensor, labels: Tensor, counts: Tensor, test: Tensor) -> Iterator[tuple[str, Tensor, Tensor]]:
     """Each method's test probabilities as fitted, and aimed at the uniform prior."""
     variants = {name: (counts, name) for name in METHODS} | {"auto, no counts": (None, "auto")}
     for name, arguments in variants.items():
@@ -85,16 +83,12 @@ def methods(data: Path, seeds: list[int | None]) -> None:
 
         def cell(summaries: list[dict[str, float]]) -> str:
             formats = {"accuracy": (100, 1), "nll": (1, 4), "sce": (1000, 2), "worst_third_ece": (100, 1)}
-            return " / ".join(
-                f"{k * mean(s[name] for s in summaries):.{n}f}" for name, (k, n) in formats.items()
-            )
+            return " / ".join(f"{k * mean(s[name] for s in summaries):.{n}f}" for name, (k, n) in formats.items())
 
         order = "file order" if seeds == [None] else f"mean of {len(seeds)} seeded splits"
         title = f"{model}, {order}: accuracy % / NLL / SCE x 1000 / worst-third ECE %"
         print_table(
-            title,
-            ["Method", *results["auto"]],
-            ([name, *map(cell, found.values())] for name, found in results.items()),
+            title, ["Method", *results["auto"]], ([name, *map(cell, found.values())] for name, found in results.items())
         )
 
 
@@ -115,26 +109,19 @@ def harm(data: Path, draws: int = 100) -> None:
         for seed, method in product(range(draws), totals):
             order = shuffled(len(labels), seed)
             calibration = cda.fit_calibration(logits[order[:size]], labels[order[:size]], counts, method)
-            totals[method] += cda.metrics.nll(
-                logits=calibration(logits[order[-5000:]]), labels=labels[order[-5000:]]
-            )
+            totals[method] += cda.metrics.nll(logits=calibration(logits[order[-5000:]]), labels=labels[order[-5000:]])
         return f"{totals['auto'] / totals['ts'] - 1:+.2%}"
 
     sources = {model: load(data, model) for model in MODELS}
     for classes, separation in product((2, 10, 100), (1.5, 3.5)):
         sources[f"calibrated, {classes} classes, separation {separation}"] = simulated(classes, separation)
     rows = ([name, *(change(*source, size) for size in sizes)] for name, source in sources.items())
-    print_table(
-        f"Mean NLL of auto against ts, over {draws} draws", ["Model", *(f"{n} rows" for n in sizes)], rows
-    )
+    print_table(f"Mean NLL of auto against ts, over {draws} draws", ["Model", *(f"{n} rows" for n in sizes)], rows)
 
 
 def plain_em(calibration: cda.Calibration, logits: Tensor) -> Tensor:
     """Saerens et al. (2002), run until it settles."""
-    likelihood, prior = (
-        calibration.probabilities(logits).double() / calibration.prior,
-        calibration.prior.double(),
-    )
+    likelihood, prior = (calibration.probabilities(logits).double() / calibration.prior, calibration.prior.double())
     while True:
         previous, prior = prior, F.normalize(likelihood * prior, p=1).mean(0)
         if (prior - previous).abs().max() < 1e-6:
@@ -155,15 +142,9 @@ def priors(data: Path, seeds: int = 10) -> None:
             shares = 50 ** (-ranks[tail] / 99) if tail in ranks else torch.ones(100)
             scored = first_rows(scored, labels, (50 * shares).int().tolist()) if tail in ranks else scored
             calibration, test = cda.fit_calibration(logits[fitted], labels[fitted], counts), logits[scored]
-            aims = [
-                calibration.prior,
-                shares,
-                cda.estimate_prior(calibration, test),
-                plain_em(calibration, test),
-            ]
+            aims = [calibration.prior, shares, cda.estimate_prior(calibration, test), plain_em(calibration, test)]
             plain, *others = (
-                cda.metrics.nll(logits=calibration.with_prior(aim)(test), labels=labels[scored])
-                for aim in aims
+                cda.metrics.nll(logits=calibration.with_prior(aim)(test), labels=labels[scored]) for aim in aims
             )
             gains.append([plain - other for other in others])
         true, *estimated = np.mean(gains, 0)
@@ -174,9 +155,7 @@ def priors(data: Path, seeds: int = 10) -> None:
             *(f"{gain:.3f}" + (f" ({gain / true:.0%})" if tail in ranks else "") for gain in estimated),
         ]
 
-    rows = (
-        row(*case) for case in product(MODELS, ("with training", "against training", "random", "no shift"))
-    )
+    rows = (row(*case) for case in product(MODELS, ("with training", "against training", "random", "no shift")))
     print_table(
         f"NLL gained by re-aiming, mean of {seeds} random halves",
         ["Model", "Tail", "True prior", "estimate_prior", "Plain EM"],
@@ -189,15 +168,9 @@ def multi_label(data: Path) -> None:
 
     def row(head: str) -> list[str]:
         arrays = np.load(data / f"logits/corel5k-{head}.npz")
-        fitted, test = (
-            (arrays["val_logits"], arrays["val_labels"], arrays["class_counts"]),
-            arrays["test_logits"],
-        )
+        fitted, test = ((arrays["val_logits"], arrays["val_labels"], arrays["class_counts"]), arrays["test_logits"])
         outputs = [test, *(cda.fit_calibration(*fitted, name, multi_label=True)(test) for name in names)]
-        return [
-            head,
-            *(f"{cda.metrics.nll(logits=logits, labels=arrays['test_labels']):.3f}" for logits in outputs),
-        ]
+        return [head, *(f"{cda.metrics.nll(logits=logits, labels=arrays['test_labels']):.3f}" for logits in outputs)]
 
     print_table("Corel-5k test BCE", ["Head", "Uncalibrated", *names], map(row, ("asl", "bce")))
 

@@ -63,10 +63,7 @@ class DefaultStorage(evaluate.Metric):
     """Our ECE behind the number lists that `evaluate` modules normally store."""
 
     def _info(self) -> evaluate.MetricInfo:
-        features = {
-            "predictions": datasets.List(datasets.Value("float32")),
-            "references": datasets.Value("int64"),
-        }
+        features = {"predictions": datasets.List(datasets.Value("float32")), "references": datasets.Value("int64")}
         return evaluate.MetricInfo("", "", datasets.Features(features))
 
     def _compute(self, predictions: list[list[float]], references: list[int]) -> dict[str, float]:
@@ -86,15 +83,10 @@ def array_races(logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor
         return {name: partial(peers.PEERS[name], logits, labels) for name in names}
 
     yield Race(
-        "Fit a temperature",
-        partial(fit, "ts"),
-        peer_fits("probmetrics temperature", "scikit-learn temperature"),
-        nll,
+        "Fit a temperature", partial(fit, "ts"), peer_fits("probmetrics temperature", "scikit-learn temperature"), nll
     )
     yield Race("Fit `auto`", partial(fit, "auto"), peer_fits("probmetrics svs"), nll, 0.02, may_be_lower=True)
-    torchmetrics_ece = {
-        "torchmetrics": lambda: multiclass_calibration_error(logits, labels, classes, 10).item()
-    }
+    torchmetrics_ece = {"torchmetrics": lambda: multiclass_calibration_error(logits, labels, classes, 10).item()}
     yield Race("ECE from logits", lambda: cda.metrics.ece(**rows), torchmetrics_ece)
 
     names = ("ece", "sce", "tace", "brier", "uce")
@@ -119,8 +111,7 @@ def array_races(logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor
     yield Race("mAP", lambda: cda.metrics.mean_average_precision(logits=scores, labels=hot), map_peers)
 
     batches = [
-        (p.cpu().numpy(), y.cpu().numpy())
-        for p, y in zip(logits.softmax(1).split(256), labels.split(256), strict=True)
+        (p.cpu().numpy(), y.cpu().numpy()) for p, y in zip(logits.softmax(1).split(256), labels.split(256), strict=True)
     ]
 
     def fed(module: evaluate.Metric) -> float:
@@ -138,9 +129,7 @@ def array_races(logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor
 def arrays() -> None:
     for size in SIZES:
         logits, labels, counts = (part.to(DEVICE) for part in realistic_logits(*size))
-        title = (
-            f"{size[0]:,} x {size[1]:,} on {DEVICE}; one plain read takes {written(seconds(logits.sum, 0.2))}"
-        )
+        title = f"{size[0]:,} x {size[1]:,} on {DEVICE}; one plain read takes {written(seconds(logits.sum, 0.2))}"
         print_table(title, HEADER, (race.row() for race in array_races(logits, labels, counts)))
 
 
@@ -154,16 +143,9 @@ def loss() -> None:
             return value.detach()
 
         # gamma moves the value by a percent or so.
-        ours, theirs = (
-            cda.CDALabelSmoothingLoss(counts).to(DEVICE),
-            partial(F.cross_entropy, label_smoothing=0.1),
-        )
+        ours, theirs = (cda.CDALabelSmoothingLoss(counts).to(DEVICE), partial(F.cross_entropy, label_smoothing=0.1))
         return Race(
-            f"CDA-LS, 1,024 x {classes:,}",
-            partial(step, ours),
-            {"F.cross_entropy": partial(step, theirs)},
-            float,
-            0.03,
+            f"CDA-LS, 1,024 x {classes:,}", partial(step, ours), {"F.cross_entropy": partial(step, theirs)}, float, 0.03
         )
 
     print_table("Forward and backward", HEADER, (race(classes).row() for classes in (10, 100, 1000)))
@@ -225,20 +207,10 @@ def command(count: int = 5000, model: str = "timm/resnet50.a1_in1k") -> None:
         bare = wall_time("-c", BARE_PASS, model, folder / "data/test")
         options = ["--model", model, "--dataset", folder / "data", "--output", folder / "out"]
         ours = wall_time(
-            "-m",
-            "cda_plugin",
-            "calibrate",
-            *options,
-            "--class-counts",
-            ",".join(map(str, range(1005, 5, -1))),
+            "-m", "cda_plugin", "calibrate", *options, "--class-counts", ",".join(map(str, range(1005, 5, -1)))
         )
     rows = [
-        [
-            f"`cda calibrate`, ResNet-50, {count:,} JPEGs",
-            written(ours),
-            written(bare),
-            f"{ours / bare - 1:+.0%}",
-        ],
+        [f"`cda calibrate`, ResNet-50, {count:,} JPEGs", written(ours), written(bare), f"{ours / bare - 1:+.0%}"],
         ["`cda --help`", written(wall_time("-m", "cda_plugin", "--help")), "", ""],
     ]
     print_table("Whole commands, imports included", ["Work", "Ours", "Bare forward pass", "Extra"], rows)

@@ -31,11 +31,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "TimmWrapper": {"architecture": "resnet18"},
     "PerceiverLearned": {"image_size": 224, "d_model": 512, "num_self_attends_per_block": 1},
     "PerceiverFourier": {"d_model": 261, "num_cross_attention_heads": 1, "num_self_attends_per_block": 1},
-    "PerceiverConvProcessing": {
-        "d_model": 322,
-        "num_cross_attention_heads": 1,
-        "num_self_attends_per_block": 1,
-    },
+    "PerceiverConvProcessing": {"d_model": 322, "num_cross_attention_heads": 1, "num_self_attends_per_block": 1},
     "ShieldGemma2": {"text_config": _SMALL, "vision_config": _SMALL},
 }
 Built = tuple[Any, Any]
@@ -45,9 +41,7 @@ def smallest_timm(family: str) -> Built:
     def size(name: str) -> float:
         try:
             with torch.device("meta"):
-                return sum(
-                    weight.numel() for weight in timm.create_model(name, num_classes=CLASSES).parameters()
-                )
+                return sum(weight.numel() for weight in timm.create_model(name, num_classes=CLASSES).parameters())
         except (RuntimeError, NotImplementedError):  # it reads a tensor while it is built
             return float("inf")
 
@@ -57,9 +51,7 @@ def smallest_timm(family: str) -> Built:
 
 def default_transformers(name: str) -> Built:
     kind = getattr(transformers, name)
-    config = kind.config_class(
-        num_labels=CLASSES, **SETTINGS.get(name.replace("ForImageClassification", ""), {})
-    )
+    config = kind.config_class(num_labels=CLASSES, **SETTINGS.get(name.replace("ForImageClassification", ""), {}))
     # These do not take plain pixels, so the export needs their processors to make inputs.
     processors = {
         "Siglip2": transformers.Siglip2ImageProcessor,

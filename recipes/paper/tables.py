@@ -19,7 +19,7 @@ import cda_plugin as cda
 from cda_plugin._core.files import staged_file, write_text
 from cda_plugin.calibration.fit import FitOptions, fit
 from cda_plugin.io.predictions import FILE_NAME, read_predictions
-from cda_plugin.io.score_tables import Columns
+from cda_plugin.io.score_columns import Columns
 from cda_plugin.report.figures import reliability_figure, rendered
 from cda_plugin.workflows.recipe import read_recipe
 
@@ -58,9 +58,7 @@ def run(arguments: argparse.Namespace, recipe: str, seed: int) -> None:
         run(arguments, teacher, seed)
         command = ["distill", *command[1:], "--teacher", str(run_folder(arguments, teacher, seed))]
     command += [*(REDUCED if arguments.reduced else []), *arguments.overrides]
-    if subprocess.run(
-        [*shlex.split(arguments.launcher), "-m", "cda_plugin", *command], check=False
-    ).returncode:
+    if subprocess.run([*shlex.split(arguments.launcher), "-m", "cda_plugin", *command], check=False).returncode:
         sys.exit(f"{recipe} failed with seed {seed}. Run this command again to resume.")
 
 
@@ -79,9 +77,7 @@ def cell(arguments: argparse.Namespace, row: Row, metric: str) -> str:
 def markdown(arguments: argparse.Namespace, rows: list[Row]) -> str:
     metrics = [metric for metric in COLUMNS if rows[0][metric]]
     lines = [["Data", "Method", *(COLUMNS[metric][0] for metric in metrics)], ["---"] * (len(metrics) + 2)]
-    lines += [
-        [row["data"], row["row"], *(cell(arguments, row, metric) for metric in metrics)] for row in rows
-    ]
+    lines += [[row["data"], row["row"], *(cell(arguments, row, metric) for metric in metrics)] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -89,9 +85,7 @@ def draw(arguments: argparse.Namespace, rows: list[Row], path: Path) -> None:
     """The reliability diagrams of the first seed."""
     diagrams = {}
     for row in rows:
-        saved = read_predictions(
-            run_folder(arguments, row["recipe"], arguments.seeds[0]) / FILE_NAME, Columns()
-        )
+        saved = read_predictions(run_folder(arguments, row["recipe"], arguments.seeds[0]) / FILE_NAME, Columns())
         logits, labels = saved.scored.logits, saved.scored.labels
         if row["source"] != "before":
             logits = fit(saved.calibration, FitOptions(saved.class_counts, row["source"]))(logits)
@@ -119,9 +113,7 @@ def main() -> None:
             run(arguments, recipe, seed)
 
     size = "Reduced runs" if arguments.reduced else "Runs"
-    parts = [
-        f"{size}, seeds {arguments.seeds}: mean ± standard deviation, with the paper's figure in brackets."
-    ]
+    parts = [f"{size}, seeds {arguments.seeds}: mean ± standard deviation, with the paper's figure in brackets."]
     for table, group in groupby(rows, lambda row: row["table"]):
         table_rows = list(group)
         parts += [f"## Table {table}", markdown(arguments, table_rows)]

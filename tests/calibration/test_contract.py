@@ -42,9 +42,7 @@ def test_permuted_classes_give_the_permuted_result(fit):
     logits, labels, counts = long_tailed_logits()
     order = torch.randperm(8)
     permuted = fit(logits[:, order], order.argsort()[labels], counts[order])
-    same(
-        permuted.probabilities(logits[:, order]), fit(logits, labels, counts).probabilities(logits)[:, order]
-    )
+    same(permuted.probabilities(logits[:, order]), fit(logits, labels, counts).probabilities(logits)[:, order])
 
 
 def test_it_is_deterministic_and_survives_saving(fit, tmp_path):
@@ -152,9 +150,7 @@ def test_cuda_gives_the_cpu_result(fit):
     logits, labels, counts = long_tailed_logits()
     calibrated = fit(logits.cuda(), labels.cuda(), counts.cuda())(logits.cuda())
     assert calibrated.is_cuda
-    expected = cda.metrics.summary(
-        logits=fit(logits, labels, counts)(logits), labels=labels, class_counts=counts
-    )
+    expected = cda.metrics.summary(logits=fit(logits, labels, counts)(logits), labels=labels, class_counts=counts)
     assert cda.metrics.summary(logits=calibrated, labels=labels, class_counts=counts) == pytest.approx(
         expected, abs=2e-3
     )

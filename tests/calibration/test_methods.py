@@ -28,9 +28,7 @@ def test_a_single_column_is_a_sigmoid():
     assert calibration.probabilities([[2.0]]).item() == pytest.approx(0.75)
 
 
-@pytest.mark.parametrize(
-    ("labels", "reason"), [([1, 1], "no better than chance"), ([0, 0], "classified correctly")]
-)
+@pytest.mark.parametrize(("labels", "reason"), [([1, 1], "no better than chance"), ([0, 0], "classified correctly")])
 def test_no_finite_optimum_warns_and_stays_bounded(labels, reason):
     with pytest.warns(cda.CalibrationWarning, match=reason):
         assert 0.1 < temperature([[1, 0], [1, 0]], labels) < 101
@@ -39,9 +37,7 @@ def test_no_finite_optimum_warns_and_stays_bounded(labels, reason):
 @given(st.integers(0, 1000), st.sampled_from([1e-3, 0.2, 1, 30, 1e4]), st.integers(2, 30))
 def test_temperature_matches_a_line_search(seed, scale, classes):
     logits, labels = calibrated_logits(300, classes, 1.5, seed=seed)
-    best = minimize_scalar(
-        lambda t: nll(logits.double() / t, labels), bounds=(0.1, 10), options={"xatol": 1e-9}
-    )
+    best = minimize_scalar(lambda t: nll(logits.double() / t, labels), bounds=(0.1, 10), options={"xatol": 1e-9})
     assert temperature(logits * scale, labels) == pytest.approx(best.x * scale, rel=1e-5)
 
 
@@ -54,9 +50,7 @@ def test_the_warm_start_on_large_input_ends_at_the_same_optimum():
 def test_cda_ts_is_the_papers_equation():
     logits, labels, counts = long_tailed_logits()
     literal = cda.fit_calibration(logits, labels, counts, "cda-ts", center=False)
-    torch.testing.assert_close(
-        literal(logits), logits / (temperature(logits, labels) + 0.1 * counts / counts.max())
-    )
+    torch.testing.assert_close(literal(logits), logits / (temperature(logits, labels) + 0.1 * counts / counts.max()))
 
 
 @pytest.mark.parametrize(
@@ -64,19 +58,14 @@ def test_cda_ts_is_the_papers_equation():
     [
         ({"method": "bcts"}, 9, lambda x, f, w: x * w[0] + w[1:]),
         ({"method": "vector"}, 16, lambda x, f, w: x * w[:8] + w[8:]),
-        (
-            {"method": "cda-ts", "gamma": "fit"},
-            2,
-            lambda x, f, w: x / (w[0].exp() * (1 - f) + w[1].exp() * f),
-        ),
+        ({"method": "cda-ts", "gamma": "fit"}, 2, lambda x, f, w: x / (w[0].exp() * (1 - f) + w[1].exp() * f)),
     ],
 )
 def test_free_fits_reach_the_optimum_that_scipy_finds(options, size, mapped):
     logits, labels, counts = long_tailed_logits()
     centred = (logits - logits.mean(1, keepdim=True)).double()
     best = minimize(
-        lambda w: nll(mapped(centred, counts.double() / counts.max(), torch.tensor(w)), labels),
-        np.full(size, 0.5),
+        lambda w: nll(mapped(centred, counts.double() / counts.max(), torch.tensor(w)), labels), np.full(size, 0.5)
     )
     assert nll(cda.fit_calibration(logits, labels, counts, **options)(logits), labels) == pytest.approx(
         best.fun, abs=2e-4
@@ -92,9 +81,7 @@ def test_auto_removes_a_long_tail_bias(known_counts, calibration_prior):
     calibration = cda.fit_calibration(
         2 * (logits + counts.log()), labels, counts if known_counts else None, target_prior="uniform"
     )
-    assert nll(calibration(2 * (test_logits + counts.log())), test_labels) < 1.03 * nll(
-        test_logits, test_labels
-    )
+    assert nll(calibration(2 * (test_logits + counts.log())), test_labels) < 1.03 * nll(test_logits, test_labels)
 
 
 @pytest.mark.filterwarnings("ignore::cda_plugin.CalibrationWarning")
@@ -108,9 +95,7 @@ def test_auto_does_no_harm_to_a_calibrated_model(classes, separation, rows, reba
     for seed in range(20):
         logits, labels = calibrated_logits(rows, classes, separation, seed=seed)
         for method in totals:
-            totals[method] += nll(
-                cda.fit_calibration(logits, labels, counts, method)(test_logits), test_labels
-            )
+            totals[method] += nll(cda.fit_calibration(logits, labels, counts, method)(test_logits), test_labels)
     assert totals["auto"] < 1.01 * totals["ts"]
 
 
@@ -141,11 +126,7 @@ def test_multi_label_auto_recovers_rare_labels():
         )
         for method in ("auto", "ts", "cda-ts", "bcts", "vector")
     }
-    assert (
-        losses["auto"]
-        == min(losses.values())
-        < 1.01 * cda.metrics.nll(logits=truth[400:], labels=labels[400:])
-    )
+    assert losses["auto"] == min(losses.values()) < 1.01 * cda.metrics.nll(logits=truth[400:], labels=labels[400:])
 
 
 @pytest.mark.parametrize(

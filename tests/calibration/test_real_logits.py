@@ -9,9 +9,9 @@ import cda_plugin as cda
 
 
 def load(shared_data, file):
-    return dict(np.load(shared_data / "logits" / file)), json.loads(
-        (shared_data / "logits/expected.json").read_text()
-    )[file]
+    return dict(np.load(shared_data / "logits" / file)), json.loads((shared_data / "logits/expected.json").read_text())[
+        file
+    ]
 
 
 @pytest.mark.parametrize("model", ["cnn", "probe"])
@@ -41,7 +41,5 @@ def test_multi_label_values(shared_data, head, target):
         assert summary["mean_average_precision" if key == "map" else key.replace(" ", "_")] == pytest.approx(
             value, abs=1e-5
         )
-    calibration = cda.fit_calibration(
-        data["val_logits"], data["val_labels"], data["class_counts"], multi_label=True
-    )
+    calibration = cda.fit_calibration(data["val_logits"], data["val_labels"], data["class_counts"], multi_label=True)
     assert cda.metrics.nll(logits=calibration(data["test_logits"]), labels=data["test_labels"]) <= target

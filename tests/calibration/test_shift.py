@@ -13,12 +13,9 @@ def nll(logits, labels):
 @pytest.mark.parametrize("order", ["with", "against", "random", "none"])
 def test_estimate_prior_wins_most_of_the_true_priors_gain(order):
     counts = torch.logspace(3, 1, 30)
-    shares = {
-        "with": counts,
-        "against": counts.flip(0),
-        "random": counts[torch.randperm(30)],
-        "none": torch.ones(30),
-    }[order]
+    shares = {"with": counts, "against": counts.flip(0), "random": counts[torch.randperm(30)], "none": torch.ones(30)}[
+        order
+    ]
     logits, labels = calibrated_logits(3000, 30)
     calibration = cda.fit_calibration(logits + counts.log(), labels, counts)
     logits, labels = calibrated_logits(1500, 30, prior=shares, seed=1)

@@ -29,11 +29,7 @@ def test_halves_of_different_saves_and_newer_files_are_refused(tmp_path):
         whole().save(tmp_path / f"{name}.json")
     (tmp_path / "a.safetensors").replace(tmp_path / "b.safetensors")
     (tmp_path / "c.json").write_text(json.dumps({"format_version": 3}))
-    for name, message in {
-        "a": "Copy both files",
-        "b": "was not saved with",
-        "c": r"version 3.*Upgrade",
-    }.items():
+    for name, message in {"a": "Copy both files", "b": "was not saved with", "c": r"version 3.*Upgrade"}.items():
         with pytest.raises(cda.InputError, match=message):
             cda.Calibration.load(tmp_path / f"{name}.json")
 

@@ -60,12 +60,8 @@ HEADS = {
     "hidden layers as wide as the head": of_transformers(
         hf.ViTForImageClassification, image_size=16, patch_size=8, **SMALL
     ),
-    "sequential": of_transformers(
-        hf.ResNetForImageClassification, embedding_size=5, hidden_sizes=[8], depths=[1]
-    ),
-    "with teacher": of_transformers(
-        hf.DeiTForImageClassificationWithTeacher, image_size=16, patch_size=8, **SMALL
-    ),
+    "sequential": of_transformers(hf.ResNetForImageClassification, embedding_size=5, hidden_sizes=[8], depths=[1]),
+    "with teacher": of_transformers(hf.DeiTForImageClassificationWithTeacher, image_size=16, patch_size=8, **SMALL),
     "timm wrapper": timm_wrapper,
 }
 
@@ -102,9 +98,7 @@ def test_every_kind_of_head_folds_and_loads_back(kind, tmp_path):
     wrapper = cda.CDATemperatureWrapper(model, calibration=calibration(), image_processor=processor)
     assert wrapper.save_pretrained(tmp_path / "out").folded
     inputs = adapter_for(model, processor).preprocess([IMAGE])
-    assert_close(
-        probabilities(stock(tmp_path / "out"), inputs), probabilities(wrapper, inputs), atol=1e-5, rtol=0
-    )
+    assert_close(probabilities(stock(tmp_path / "out"), inputs), probabilities(wrapper, inputs), atol=1e-5, rtol=0)
     loaded = cda.CDATemperatureWrapper.from_pretrained(tmp_path / "out")
     assert_close(probabilities(loaded, inputs), probabilities(wrapper, inputs), atol=1e-5, rtol=0)
     assert_close(probabilities(loaded.model, inputs), probabilities(model, inputs), atol=1e-5, rtol=0)
@@ -152,14 +146,12 @@ def test_a_model_that_its_config_does_not_describe_is_refused(tmp_path):
 
 def with_lora(model):
     return peft.get_peft_model(
-        model,
-        peft.LoraConfig(target_modules="all-linear", modules_to_save=["classifier"], init_lora_weights=False),
+        model, peft.LoraConfig(target_modules="all-linear", modules_to_save=["classifier"], init_lora_weights=False)
     )
 
 
 @pytest.mark.parametrize(
-    "dress",
-    [lambda model: torch.compile(model, backend="eager"), nn.DataParallel, with_lora, nn.Module.bfloat16],
+    "dress", [lambda model: torch.compile(model, backend="eager"), nn.DataParallel, with_lora, nn.Module.bfloat16]
 )
 def test_compiled_parallel_adapted_and_half_models(dress, tmp_path):
     model, inputs = dress(tiny_transformers(5)).eval(), {"pixel_values": torch.randn(2, 3, 16, 16)}
@@ -167,21 +159,15 @@ def test_compiled_parallel_adapted_and_half_models(dress, tmp_path):
     keys = list(model.state_dict())
     assert wrapper.save_pretrained(tmp_path).folded
     assert list(model.state_dict()) == keys
-    assert_close(
-        probabilities(stock(tmp_path), inputs), probabilities(wrapper.float(), inputs), atol=1e-5, rtol=0
-    )
+    assert_close(probabilities(stock(tmp_path), inputs), probabilities(wrapper.float(), inputs), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "build", [lambda: (tiny_timm(), None), lambda: (tiny_transformers(), tiny_processor())]
-)
+@pytest.mark.parametrize("build", [lambda: (tiny_timm(), None), lambda: (tiny_transformers(), tiny_processor())])
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_the_pipeline_gives_the_wrappers_probabilities(build, multi_label, tmp_path):
     model, processor = build()
     wrapper = cda.CDATemperatureWrapper(
-        model,
-        calibration=calibration(3, task=Task(("cat", "dog", "eel"), multi_label)),
-        image_processor=processor,
+        model, calibration=calibration(3, task=Task(("cat", "dog", "eel"), multi_label)), image_processor=processor
     )
     wrapper.save_pretrained(tmp_path)
     inputs = adapter_for(model, processor).preprocess([IMAGE])
@@ -199,9 +185,7 @@ def test_an_output_that_holds_files_is_left_alone(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
 
 
-@pytest.mark.parametrize(
-    "name", ["timm/resnet18.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"]
-)
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "microsoft/resnet-50", "google/vit-base-patch16-224"])
 def test_hub_models_load_without_this_package(name, tmp_path):
     import datasets
 
@@ -231,6 +215,4 @@ print([best, *probabilities[0].tolist()])
 """
     best, *actual = json.loads(python("-c", script).splitlines()[-1])
     expected = probabilities(wrapper, adapter.preprocess([IMAGE]))[0]
-    assert_close(
-        torch.tensor([best, *actual]), torch.cat([expected.max()[None], expected]), atol=1e-4, rtol=0
-    )
+    assert_close(torch.tensor([best, *actual]), torch.cat([expected.max()[None], expected]), atol=1e-4, rtol=0)

@@ -100,7 +100,7 @@ print(json.dumps(results))
         ModelCard(repo.files["README.md"].decode()),
         json.loads((tmp_path / "good/report.json").read_text()),
     )
-    assert {result.metric_type: result.metric_value for result in card.data.eval_results}["nll"] == report[
-        "after"
-    ]["nll"]
+    assert {result.metric_type: result.metric_value for result in card.data.eval_results}["nll"] == report["after"][
+        "nll"
+    ]
     assert card.data.base_model is None

@@ -55,9 +55,7 @@ def test_trainer_metrics_equal_those_of_the_whole(kind, labels, in_batches, tmp_
         model, args, eval_dataset=data, compute_loss_func=loss, compute_metrics=cda.TrainerMetrics(COUNTS)
     )
     images, targets = stacked(data)
-    expected = cda.metrics.summary(
-        logits=model(pixel_values=images).logits, labels=targets, class_counts=COUNTS
-    )
+    expected = cda.metrics.summary(logits=model(pixel_values=images).logits, labels=targets, class_counts=COUNTS)
     for _ in range(2):
         results = trainer.evaluate()
         assert {name: results[f"eval_{name}"] for name in expected} == pytest.approx(expected, abs=1e-5)
@@ -118,9 +116,7 @@ def test_the_callback_fits_a_wrapper_and_refuses_the_training_set(tmp_path):
     args = arguments(tmp_path, bf16=True)
     with pytest.raises(ValueError, match="held-out"):
         Trainer(model, args, train_dataset=data, callbacks=[cda.CalibrationCallback(data)]).train()
-    Trainer(
-        model, args, train_dataset=data, callbacks=[cda.CalibrationCallback(rows(seed=1), method="cda-ts")]
-    ).train()
+    Trainer(model, args, train_dataset=data, callbacks=[cda.CalibrationCallback(rows(seed=1), method="cda-ts")]).train()
     assert model.calibration.method == "cda-ts"
     assert model.save_pretrained(tmp_path / "out").folded
 

@@ -1,8 +1,9 @@
+import pandas as pd
 import pytest
 from support.files import SAVED_AS, written
 
 from cda_plugin import InputError
-from cda_plugin.io.class_values import read_class_values
+from cda_plugin.io.class_values import read_class_values, read_label_map
 from cda_plugin.task import Task
 
 NAMES = ["cat", "big dog", "NA"]
@@ -26,16 +27,10 @@ def test_counts_in_csv(tmp_path, text, form):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "[500, 50, 5]",
-        '\ufeff{"2": 5, "0": 500, "1": 50}',
-        '{"class_counts": {"Cat": 500, "na": "5", "big dog": 50}}',
-    ],
+    ["[500, 50, 5]", '\ufeff{"2": 5, "0": 500, "1": 50}', '{"class_counts": {"Cat": 500, "na": "5", "big dog": 50}}'],
 )
 def test_counts_in_json(tmp_path, text):
-    assert read_class_values(
-        str(written(tmp_path / "c.json", text)), Task.of(3, NAMES), "counts"
-    ).tolist() == [
+    assert read_class_values(str(written(tmp_path / "c.json", text)), Task.of(3, NAMES), "counts").tolist() == [
         500,
         50,
         5,
@@ -58,3 +53,36 @@ def test_counts_in_json(tmp_path, text):
 def test_unclear_counts_are_named(tmp_path, file, text, message):
     with pytest.raises(InputError, match=message):
         read_class_values(str(written(tmp_path / file, text)), Task.of(3, NAMES), "counts")
+
+
+SERIES = pd.Series({"NA": 5, "cat": 500, "big dog": 50})
+
+
+@pytest.mark.parametrize("form", ["clean", "semicolons", "title", "blank rows"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        SERIES.to_csv(),
+        SERIES.rename("count").to_csv(),
+        SERIES.rename("count").rename_axis("label").reset_index().to_csv(),
+        SERIES.rename("total").rename_axis("species").reset_index().to_csv(),
+        SERIES.to_frame().T.to_csv(),
+        SERIES.to_frame().T.to_csv(index=False),
+        pd.Series({2: 5, 0: 500, 1: 50}).to_csv(),
+        pd.DataFrame({"label": [2, 0, 1], "count": [5, 500, 50]}).to_csv(),
+        "2,0,1\n5,500,50\n",
+        "500,50,5\n",
+    ],
+)
+def test_counts_as_pandas_writes_them(tmp_path, text, form):
+    file = written(tmp_path / "c.csv", SAVED_AS[form](text))
+    assert read_class_values(str(file), Task.of(3, NAMES), "counts").tolist() == [500, 50, 5]
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+@pytest.mark.parametrize(
+    "text", ["data,model\na,NA\nb,cat\nc,1\n", "a,2\nb,0\nc,big dog\n", ",from,to\n0,a,2\n1,b,0\n2,c,1\n"]
+)
+def test_label_maps(tmp_path, text, form):
+    label_map = read_label_map(written(tmp_path / "map.csv", SAVED_AS[form](text)))
+    assert Task.of(3, NAMES).matched(list("abc"), label_map).data_classes == {"a": 2, "b": 0, "c": 1}

@@ -31,9 +31,7 @@ def case(kind, counts=COUNTS, **options):
 
 def test_known_values():
     student, teacher = torch.tensor([[2.0, 0, -1]]), torch.tensor([[1.0, 1, -2]])
-    assert cda.CDALabelSmoothingLoss(COUNTS)(student, torch.tensor([0])).item() == pytest.approx(
-        0.336209, abs=1e-5
-    )
+    assert cda.CDALabelSmoothingLoss(COUNTS)(student, torch.tensor([0])).item() == pytest.approx(0.336209, abs=1e-5)
     assert cda.CDADistillationLoss(COUNTS, 1.5)(student, teacher).item() == pytest.approx(0.498368, abs=1e-5)
     assert cda.CDADistillationLoss(COUNTS, 1.5, center=False)(student, teacher).item() == pytest.approx(
         0.490866, abs=1e-5
@@ -57,8 +55,7 @@ def test_options_behave_as_torchs_do(seed, soft, weighted, reduction):
         F.cross_entropy(logits + counts.log(), target, **options),
     )
     assert_close(
-        cda.CDADistillationLoss(counts, **options)(logits, logits, target),
-        F.cross_entropy(logits, target, **options),
+        cda.CDADistillationLoss(counts, **options)(logits, logits, target), F.cross_entropy(logits, target, **options)
     )
 
 
@@ -73,9 +70,7 @@ def test_soft_and_smoothed_targets_follow_the_formulas():
 
 def test_a_masked_class_takes_no_share_of_the_smoothing():
     logits, ids = torch.tensor([[2.0, -torch.inf, -1]], requires_grad=True), torch.tensor([0])
-    losses = [
-        cda.CDALabelSmoothingLoss(COUNTS)(logits, target) for target in (ids, F.one_hot(ids, 3).float())
-    ]
+    losses = [cda.CDALabelSmoothingLoss(COUNTS)(logits, target) for target in (ids, F.one_hot(ids, 3).float())]
     assert_close(*losses)
     assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses))
 
@@ -83,28 +78,22 @@ def test_a_masked_class_takes_no_share_of_the_smoothing():
 def test_distillation_matches_torchs_divergences_and_spares_the_teacher():
     student, teacher = torch.randn(4, 3, requires_grad=True), torch.randn(4, 3, requires_grad=True)
     loss = cda.CDADistillationLoss(COUNTS, 4, gamma=0)(student, teacher)
-    assert_close(
-        loss, 16 * F.kl_div((student / 4).log_softmax(1), (teacher / 4).softmax(1), reduction="batchmean")
-    )
+    assert_close(loss, 16 * F.kl_div((student / 4).log_softmax(1), (teacher / 4).softmax(1), reduction="batchmean"))
     loss.backward()
     assert teacher.grad is None
     binary = torch.distributions.kl_divergence(
         *(torch.distributions.Bernoulli(logits=z / 2) for z in (teacher, student))
     )
+    assert_close(cda.CDADistillationLoss(temperature=2, multi_label=True)(student, teacher), 4 * binary.sum(1).mean())
     assert_close(
-        cda.CDADistillationLoss(temperature=2, multi_label=True)(student, teacher), 4 * binary.sum(1).mean()
-    )
-    assert_close(
-        cda.CDADistillationLoss(COUNTS)(student - 9, teacher + 5),
-        cda.CDADistillationLoss(COUNTS)(student, teacher),
+        cda.CDADistillationLoss(COUNTS)(student - 9, teacher + 5), cda.CDADistillationLoss(COUNTS)(student, teacher)
     )
 
 
 @pytest.mark.parametrize("temperature", [[1.5, 1.5, 1.5], [1.6, 1.51, 1.501]])
 def test_a_calibrations_temperature_gets_gamma_once(temperature):
     assert_close(
-        cda.CDADistillationLoss(COUNTS, cda.Calibration(temperature)).temperature,
-        torch.tensor([1.6, 1.51, 1.501]),
+        cda.CDADistillationLoss(COUNTS, cda.Calibration(temperature)).temperature, torch.tensor([1.6, 1.51, 1.501])
     )
 
 
@@ -160,10 +149,7 @@ class TestEveryLoss:
             lambda: cda.CDALabelSmoothingLoss(COUNTS)(torch.zeros(2, 4), torch.tensor([0, 1])),
             r"logits has shape \(2, 4\)",
         ),
-        (
-            lambda: cda.MultiLabelBCELoss()(torch.zeros(2, 3), torch.tensor([0, 1])),
-            r"target has shape \(2,\)",
-        ),
+        (lambda: cda.MultiLabelBCELoss()(torch.zeros(2, 3), torch.tensor([0, 1])), r"target has shape \(2,\)"),
         (lambda: cda.CDADistillationLoss(COUNTS, temperature=-1), "positive temperature"),
         (
             lambda: cda.CDADistillationLoss()(torch.zeros(2, 3), torch.zeros(2, 3), num_items_in_batch=6),

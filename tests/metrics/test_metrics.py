@@ -23,9 +23,7 @@ def problems(draw, multi_label=False, ties=False):
     rng = np.random.default_rng(draw(st.integers(0, 2**31)))
     rows, classes = draw(st.integers(2, 60)), draw(st.integers(2, 20))
     logits = rng.normal(0, draw(st.sampled_from([0.3, 2, 6])), (rows, classes))
-    labels = (
-        (rng.random((rows, classes)) < 0.3).astype(int) if multi_label else rng.integers(classes, size=rows)
-    )
+    labels = (rng.random((rows, classes)) < 0.3).astype(int) if multi_label else rng.integers(classes, size=rows)
     return logits.round() if ties else logits, labels
 
 
@@ -40,9 +38,7 @@ def test_softmax_metrics_match_their_definitions(problem, n_bins, as_logits):
         assert getattr(metrics, name)(**scores, labels=labels, n_bins=n_bins) == expected
         assert summary[name] == expected
     uniform = {"n_bins": n_bins, "threshold": 0.02, "weighting": "uniform"}
-    assert metrics.tace(**scores, labels=labels, **uniform) == pytest.approx(
-        definitions.tace(probs, labels, **uniform)
-    )
+    assert metrics.tace(**scores, labels=labels, **uniform) == pytest.approx(definitions.tace(probs, labels, **uniform))
     assert summary["nll"] == pytest.approx(-np.log(probs[range(len(labels)), labels]).mean())
     assert summary["brier"] == pytest.approx(((probs - definitions.hot(probs, labels)) ** 2).sum(1).mean())
     assert summary["accuracy"] == pytest.approx(sk.accuracy_score(labels, probs.argmax(1)))
@@ -80,9 +76,7 @@ def test_ranking_and_decisions_match_scikit_learn(problem):
     for average in (None, "micro", "macro"):
         expected = sk.precision_recall_fscore_support(labels, logits >= 0, average=average, zero_division=0)
         for name, value in zip(("precision", "recall", "f1"), expected, strict=False):
-            np.testing.assert_allclose(
-                getattr(metrics, name)(logits=logits, labels=labels, average=average), value
-            )
+            np.testing.assert_allclose(getattr(metrics, name)(logits=logits, labels=labels, average=average), value)
 
 
 @given(problems(ties=True))
@@ -109,9 +103,7 @@ def test_chunks_and_blocks_change_nothing(monkeypatch, multi_label):
     labels = torch.rand(300, 40) < 0.1 if multi_label else labels
     whole = metrics.summary(logits=logits, labels=labels, class_counts=counts)
     monkeypatch.setattr("cda_plugin._core.scores.chunk_size", lambda _: 256)
-    assert metrics.summary(logits=logits, labels=labels, class_counts=counts) == pytest.approx(
-        whole, rel=1e-5
-    )
+    assert metrics.summary(logits=logits, labels=labels, class_counts=counts) == pytest.approx(whole, rel=1e-5)
 
 
 def test_ece_matches_torchmetrics_and_its_diagram():
@@ -119,9 +111,7 @@ def test_ece_matches_torchmetrics_and_its_diagram():
     value = metrics.ece(logits=logits, labels=labels, n_bins=15)
     assert value == pytest.approx(multiclass_calibration_error(logits, labels, 8, n_bins=15).item(), abs=1e-6)
     bins = metrics.reliability(logits=logits, labels=labels, n_bins=15)
-    assert (bins.count * (bins.accuracy - bins.confidence).abs()).nansum() / len(labels) == pytest.approx(
-        value
-    )
+    assert (bins.count * (bins.accuracy - bins.confidence).abs()).nansum() / len(labels) == pytest.approx(value)
 
 
 def test_groups_go_by_true_class_for_accuracy_and_predicted_class_for_ece():
@@ -134,9 +124,7 @@ def test_groups_go_by_true_class_for_accuracy_and_predicted_class_for_ece():
         return definitions.ece(probs[np.isin(predicted, classes)], labels[np.isin(predicted, classes)])
 
     for name, classes in {"many": [1, 3], "medium": [2, 4], "few": [0, 5]}.items():
-        assert summary[f"accuracy_{name}"] == pytest.approx(
-            (predicted == labels)[np.isin(labels, classes)].mean()
-        )
+        assert summary[f"accuracy_{name}"] == pytest.approx((predicted == labels)[np.isin(labels, classes)].mean())
         assert summary[f"ece_{name}"] == pytest.approx(ece_of(classes))
     assert summary["worst_third_ece"] == pytest.approx(max(map(ece_of, [[1, 3], [2, 4], [0, 5]])))
     assert "ece_few" not in metrics.summary(probs=probs, labels=labels, class_counts=[50] * 6)
@@ -144,9 +132,7 @@ def test_groups_go_by_true_class_for_accuracy_and_predicted_class_for_ece():
 
 @pytest.mark.parametrize("convert", [list, np.array, torch.tensor])
 def test_values_on_a_bin_edge(convert):
-    assert metrics.ece(probs=convert([[0.95, 0.05], [1, 0]]), labels=[0, 1], n_bins=15) == pytest.approx(
-        0.475
-    )
+    assert metrics.ece(probs=convert([[0.95, 0.05], [1, 0]]), labels=[0, 1], n_bins=15) == pytest.approx(0.475)
     assert metrics.ece(probs=convert([[0.6, 0.4], [0.55, 0.45]]), labels=[0, 1]) == pytest.approx(0.075)
     assert metrics.sce(probs=convert([[0.7, 0.3], [0.65, 0.35]]), labels=[0, 1]) == pytest.approx(0.325)
 
@@ -157,10 +143,7 @@ def test_classes_that_never_occur():
 
 def test_a_label_without_positives_is_left_out_and_counted():
     summary = metrics.summary(logits=[[-1.0, 1], [0, 1], [1, 1]], labels=[[1, 0], [0, 0], [1, 0]])
-    assert (summary["mean_average_precision"], summary["classes_without_positives"]) == (
-        pytest.approx(5 / 6),
-        1,
-    )
+    assert (summary["mean_average_precision"], summary["classes_without_positives"]) == (pytest.approx(5 / 6), 1)
 
 
 def test_large_logits_keep_their_ranking():
@@ -190,9 +173,7 @@ def test_low_precision_gives_the_float32_result(dtype):
     rows = {"logits": logits.to(dtype).float(), "labels": labels}
     expected = [getattr(metrics, name)(**rows) for name in SCALARS]
     with torch.autocast("cpu"):
-        assert [
-            getattr(metrics, name)(logits=logits.to(dtype), labels=labels) for name in SCALARS
-        ] == expected
+        assert [getattr(metrics, name)(logits=logits.to(dtype), labels=labels) for name in SCALARS] == expected
 
 
 @pytest.mark.parametrize(

@@ -30,9 +30,7 @@ def hostile(tmp_path_factory):
 
 
 def test_names_stay_text_in_a_real_browser(hostile):
-    browser_path = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
+    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if browser_path is None:
         pytest.skip("needs Chromium or Chrome on PATH")
     from playwright.sync_api import sync_playwright
@@ -44,9 +42,7 @@ def test_names_stay_text_in_a_real_browser(hostile):
         assert page.title() == "Calibration of <b>model"
         assert page.locator("h1 bdi").all_text_contents() == ["<b>model", DATASET]
         assert sorted(page.locator("#classes td.text").all_text_contents()) == sorted(NAMES)
-        assert {name.replace("\n", "\\n") for name in NAMES} <= set(
-            page.locator("svg text").all_text_contents()
-        )
+        assert {name.replace("\n", "\\n") for name in NAMES} <= set(page.locator("svg text").all_text_contents())
         assert page.locator("script, img").count() == 0
         assert page.locator("svg").count() == 3
         assert len(requests) == 1, "the page loads nothing but itself"
@@ -58,7 +54,5 @@ def test_names_stay_text_in_the_card_and_the_terminal(hostile):
     card = ModelCard.load(folder / "model/README.md")
     assert card.data.eval_results[0].dataset_name == DATASET
     headings = [token for token in MarkdownIt().parse(card.text) if token.content.startswith("Results on")]
-    assert [(child.type, child.content) for child in headings[0].children] == [
-        ("text", f"Results on {DATASET}")
-    ]
+    assert [(child.type, child.content) for child in headings[0].children] == [("text", f"Results on {DATASET}")]
     assert np.load(folder / "predictions.npz")["class_names"].tolist() == NAMES

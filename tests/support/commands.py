@@ -29,10 +29,7 @@ def python(*arguments, processes=1, **variables):
             port = free.getsockname()[1]
         launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={processes}"]
         launcher += ["--master_addr=127.0.0.1", f"--master_port={port}"]
-        variables |= {
-            "ACCELERATE_USE_CPU": "true",
-            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-        }
+        variables |= {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
     command = [sys.executable, *launcher, *map(str, arguments)]
     result = subprocess.run(
         command, env=environment() | variables, capture_output=True, text=True, timeout=600, check=False

@@ -32,18 +32,12 @@ def write_tagged(folder, form="ids", names=tuple(CHANNEL)):
     for split, rows in (("train", 40), ("test", 40)):
         hot = rng.random((rows, 3)) < [0.6, 0.4, 0.2]
         ids = [np.flatnonzero(row).tolist() for row in hot]
-        labels = {
-            "ids": ids,
-            "names": [[names[i] for i in row] for row in ids],
-            "hot": hot.astype(float).tolist(),
-        }
+        labels = {"ids": ids, "names": [[names[i] for i in row] for row in ids], "hot": hot.astype(float).tolist()}
         splits[split] = datasets.Dataset.from_dict(
             {"image": [picture(row, rng) for row in ids], "labels": labels[form]}
         )
         if form == "ids":
-            splits[split] = splits[split].cast_column(
-                "labels", datasets.List(datasets.ClassLabel(names=list(names)))
-            )
+            splits[split] = splits[split].cast_column("labels", datasets.List(datasets.ClassLabel(names=list(names))))
     datasets.DatasetDict(splits).save_to_disk(folder)
     return folder
 
@@ -51,9 +45,7 @@ def write_tagged(folder, form="ids", names=tuple(CHANNEL)):
 def calibrated_logits(rows, classes, separation=2.0, prior=None, seed=0):
     """Logits that are exactly calibrated for balanced classes, with labels drawn from `prior`."""
     generator = torch.Generator().manual_seed(seed)
-    labels = torch.multinomial(
-        torch.ones(classes) if prior is None else prior, rows, True, generator=generator
-    )
+    labels = torch.multinomial(torch.ones(classes) if prior is None else prior, rows, True, generator=generator)
     noise = torch.randn(rows, classes, generator=generator)
     return separation * (noise + separation * F.one_hot(labels, classes)), labels
 

@@ -43,18 +43,12 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/api/repos/create":
             asked = json.loads(body)
             name = f"{asked['organization']}/{asked['name']}"
-            self.server.repos.setdefault(
-                name, Repo(asked.get("private") or asked.get("visibility") == "private")
-            )
+            self.server.repos.setdefault(name, Repo(asked.get("private") or asked.get("visibility") == "private"))
             return self.reply({"url": f"{url}/{name}"})
         if "/preupload/" in path:
             files = json.loads(body)["files"]
             return self.reply(
-                {
-                    "files": [
-                        {"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files
-                    ]
-                }
+                {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]}
             )
         if "/error/commit/" in path:
             return self.reply({"error": "Internal error"}, 500)
@@ -89,13 +83,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(files[match[3]], ETag=f'"{tags[match[3]]}"')
         if match[2] == "tree":
             return self.reply(
-                [
-                    {"type": "file", "path": name, "size": len(files[name]), "oid": tags[name]}
-                    for name in files
-                ]
+                [{"type": "file", "path": name, "size": len(files[name]), "oid": tags[name]} for name in files]
             )
-        return self.reply(
-            {"id": match[1], "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
-        )
+        return self.reply({"id": match[1], "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]})
 
     do_HEAD = do_GET

@@ -79,9 +79,7 @@ def save_palette_model(folder, colours, names=None, **settings):
 def stock_probabilities(folder, images):
     """What a user gets from the exported folder without this package: each class's name, and its column."""
     model = transformers.AutoModelForImageClassification.from_pretrained(folder)
-    logits = model(
-        **transformers.AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")
-    ).logits
+    logits = model(**transformers.AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")).logits
     sigmoids = logits.shape[1] == 1 or model.config.problem_type == "multi_label_classification"
     probs = logits.sigmoid() if sigmoids else logits.softmax(1)
     return {model.config.id2label[index]: column for index, column in enumerate(probs.T)}

@@ -18,23 +18,14 @@ CASES = [(loss, model) for loss in LOSSES for model in MODELS] + [("built in", "
 
 def rows(kind="ids", count=14, ignored=(1, 2, 3, 9), seed=0):
     generator = torch.Generator().manual_seed(seed)
-    images, noise = (
-        torch.randn(count, 3, 16, 16, generator=generator),
-        torch.randn(count, 3, generator=generator),
-    )
+    images, noise = (torch.randn(count, 3, 16, 16, generator=generator), torch.randn(count, 3, generator=generator))
     labels = {"ids": noise.argmax(1), "soft": noise.softmax(1), "hot": (noise > 0).float()}[kind]
     labels[list(ignored)] = -100
     return [{"pixel_values": image, "labels": label} for image, label in zip(images, labels, strict=True)]
 
 
 def arguments(folder, **settings):
-    quiet = {
-        "use_cpu": True,
-        "report_to": [],
-        "disable_tqdm": True,
-        "save_strategy": "no",
-        "logging_strategy": "no",
-    }
+    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True, "save_strategy": "no", "logging_strategy": "no"}
     plain = {
         "optim": "sgd",
         "learning_rate": 0.05,
@@ -59,9 +50,7 @@ def trained(loss, kind, batch_size, accumulation=1):
         "built in": (None, "ids"),
     }[loss]
     with tempfile.TemporaryDirectory() as folder:
-        args = arguments(
-            folder, per_device_train_batch_size=batch_size, gradient_accumulation_steps=accumulation
-        )
+        args = arguments(folder, per_device_train_batch_size=batch_size, gradient_accumulation_steps=accumulation)
         parts = {"model": model, "args": args, "train_dataset": rows(labels), "compute_loss_func": function}
         (cda.DistillationTrainer(teacher=teacher, **parts) if "distil" in loss else Trainer(**parts)).train()
     return torch.cat([weight.detach().flatten() for weight in model.parameters()])

@@ -46,13 +46,9 @@ def test_a_series_reaches_the_fit_the_prior_the_losses_and_the_metrics():
     calibration = cda.fit_calibration(logits, labels, by_id, target_prior=by_id)
     assert calibration.class_counts.tolist() == [30, 1, 500]
     assert calibration.prior.tolist() == pytest.approx([30 / 531, 1 / 531, 500 / 531])
-    assert cda.BalancedSoftmaxLoss(by_id).log_prior.exp().tolist() == pytest.approx(
-        calibration.prior.tolist()
-    )
+    assert cda.BalancedSoftmaxLoss(by_id).log_prior.exp().tolist() == pytest.approx(calibration.prior.tolist())
     rows = {"logits": logits, "labels": labels}
-    assert cda.metrics.summary(**rows, class_counts=by_id) == cda.metrics.summary(
-        **rows, class_counts=[30, 1, 500]
-    )
+    assert cda.metrics.summary(**rows, class_counts=by_id) == cda.metrics.summary(**rows, class_counts=[30, 1, 500])
 
 
 def test_keys_that_could_be_names_or_ids_are_refused():

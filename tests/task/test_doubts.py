@@ -27,9 +27,7 @@ def stops(logits, labels):
     return False
 
 
-@pytest.mark.parametrize(
-    ("classes", "rows", "separation"), [(2, 40, 3), (3, 60, 3), (12, 72, 4), (100, 3000, 2)]
-)
+@pytest.mark.parametrize(("classes", "rows", "separation"), [(2, 40, 3), (3, 60, 3), (12, 72, 4), (100, 3000, 2)])
 def test_a_shuffle_is_found_and_undone(classes, rows, separation):
     logits, labels = calibrated_logits(rows, classes, separation)
     shuffle = torch.randperm(classes)
@@ -76,9 +74,7 @@ def test_a_rare_class_that_loses_to_its_common_twin_is_not_a_mismatch():
 )
 def test_real_models_pass_on_any_rows_and_fail_when_shuffled(shared_data, file):
     arrays = np.load(shared_data / f"logits/{file}.npz")
-    logits, labels = (
-        torch.tensor(arrays[name if name in arrays else f"val_{name}"]) for name in ("logits", "labels")
-    )
+    logits, labels = (torch.tensor(arrays[name if name in arrays else f"val_{name}"]) for name in ("logits", "labels"))
     for size in (30, 100, 300, 1000, 10_000) * 4:
         rows = torch.randperm(len(labels))[:size]
         assert not stops(logits[rows], labels[rows])

@@ -41,14 +41,10 @@ def test_training_learns_the_labels(recipe, tmp_path):
 
 def test_the_rate_warms_up_and_then_follows_a_cosine(recipe, tmp_path):
     rates = []
-    with register_optimizer_step_pre_hook(
-        lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])
-    ):
+    with register_optimizer_step_pre_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
         run(recipe, tmp_path / "out", "warmup_epochs=1")
     warming = [0.0002 + step * (0.02 - 0.0002) / 3 for step in range(3)]
-    assert rates == pytest.approx(
-        warming + [0.01 * (1 + math.cos(math.pi * step / 9)) for step in range(3, 9)]
-    )
+    assert rates == pytest.approx(warming + [0.01 * (1 + math.cos(math.pi * step / 9)) for step in range(3, 9)])
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(recipe, tmp_path, monkeypatch):

@@ -54,9 +54,7 @@ def smoothed(alpha, gamma):
     ],
 )
 def test_each_loss_leads_to_its_own_minimum(recipe, blind, tmp_path, loss, expected):
-    actual = learnt(
-        recipe, blind, tmp_path / "out", f"loss={loss}", "smoothing_alpha=0.2", "smoothing_gamma=0.5"
-    )
+    actual = learnt(recipe, blind, tmp_path / "out", f"loss={loss}", "smoothing_alpha=0.2", "smoothing_gamma=0.5")
     assert_close(actual, expected, atol=2e-3, rtol=0)
 
 
@@ -64,9 +62,7 @@ def test_a_student_is_pulled_towards_its_teacher(recipe, blind, tmp_path):
     colours = torch.tensor([[0.0, 0.05, 0], [0, 0.2, 0], [0, 0.1, 0]])
     teacher = save_palette_model(tmp_path / "teacher", colours, list("cab"))
     teachers_answer = (-60 * colours.square().sum(1)).softmax(0)[[1, 2, 0]]
-    actual = learnt(
-        recipe, blind, tmp_path / "out", f"teacher={teacher}", "temperature=1", "distillation_weight=3"
-    )
+    actual = learnt(recipe, blind, tmp_path / "out", f"teacher={teacher}", "temperature=1", "distillation_weight=3")
     assert_close(actual, (smoothed(0, 0) + 3 * teachers_answer) / 4, atol=2e-3, rtol=0)
 
 
@@ -78,11 +74,7 @@ def test_the_teachers_temperature_is_fitted_on_held_out_rows_in_the_students_ord
     distil = Distillation.prepare(Teaching(str(model_folder), temperature), train, rows, Batching())
     answers = predict(distil.teacher, rows.calibration, rows.task, Batching())
     optimal = cda.fit_calibration(answers.logits[:, [2, 0, 1]], answers.labels, method="ts").temperature
-    expected = {
-        2.0: torch.tensor([2.0]),
-        "optimal": optimal,
-        "cda-optimal": optimal + torch.tensor([24, 10, 4]) / 240,
-    }
+    expected = {2.0: torch.tensor([2.0]), "optimal": optimal, "cda-optimal": optimal + torch.tensor([24, 10, 4]) / 240}
     assert_close(distil.loss.temperature, expected[temperature])
 
 
@@ -93,8 +85,5 @@ def test_a_teacher_in_another_order_and_a_wrong_loss_stop(recipe, tmp_path):
         "loss=cda_ls": "Did you mean 'cda-ls'",
         "loss=bce": "Use loss: ce",
     }.items():
-        assert (
-            message
-            in command("train", recipe, "--dataset", data, "--output", tmp_path / "out", override).stderr
-        )
+        assert message in command("train", recipe, "--dataset", data, "--output", tmp_path / "out", override).stderr
         assert not (tmp_path / "out").exists()

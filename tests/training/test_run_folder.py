@@ -61,7 +61,7 @@ def test_resuming_on_other_data_stops_and_loses_nothing(recipe, image_folder, tm
     data = shutil.copytree(image_folder, tmp_path / "data")
     arguments = ["train", recipe, "--dataset", data, "--output", tmp_path / "out"]
     with monkeypatch.context() as patch:
-        patch.setattr("cda_plugin.workflows.training.conclude", lambda *_: sys.exit(9))
+        patch.setattr("cda_plugin.workflows.training.fit_and_score", lambda *_: sys.exit(9))
         assert cda(*arguments).exit_code == 9
     change(data)
     assert "training images, labels or classes differ" in cda(*arguments).stderr

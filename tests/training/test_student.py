@@ -16,9 +16,7 @@ def test_a_pretrained_transformers_model_gets_a_new_head(recipe, tmp_path, mode)
     weights, _ = run(recipe, tmp_path / "out", "--model", tmp_path / "base", "model_args={}", f"mode={mode}")
     base = load_file(tmp_path / "base/model.safetensors")
     assert len(weights["classifier.bias"]) == 3
-    assert all(torch.equal(weights[name], base[name]) for name in base if "classifier" not in name) == (
-        mode == "head"
-    )
+    assert all(torch.equal(weights[name], base[name]) for name in base if "classifier" not in name) == (mode == "head")
 
 
 @pytest.mark.parametrize(("names", "kept"), [("abc", [0, 1, 2]), ("cab", [2, 0, 1]), ("xyz", None)])
@@ -31,9 +29,7 @@ def test_a_head_is_kept_only_for_its_own_classes(names, kept, tmp_path):
 
 
 def test_the_kind_of_task_follows_the_data(recipe, tmp_path):
-    base = save_palette_model(
-        tmp_path / "base", palette(3), list("xyz"), problem_type="multi_label_classification"
-    )
+    base = save_palette_model(tmp_path / "base", palette(3), list("xyz"), problem_type="multi_label_classification")
     run(recipe, tmp_path / "out", "--model", base, "model_args={}", "mode=finetune", "image_size=null")
     answers = stock_probabilities(tmp_path / "out/model", swatches(palette(1)[0], 1))
     assert list(answers) == ["cat", "dog", "eel"]

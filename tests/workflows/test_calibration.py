@@ -16,64 +16,36 @@ from cda_plugin.data.sources import DataSource
 @pytest.fixture
 def calibrate(model_folder, image_folder, tmp_path):
     def run(*more, model=model_folder, dataset=image_folder, output="out"):
-        result = cda(
-            "calibrate", "--model", model, "--dataset", dataset, "--output", tmp_path / output, *more
-        )
-        return result, json.loads(
-            (tmp_path / output / "report.json").read_text()
-        ) if result.exit_code == 0 else None
+        result = cda("calibrate", "--model", model, "--dataset", dataset, "--output", tmp_path / output, *more)
+        return result, json.loads((tmp_path / output / "report.json").read_text()) if result.exit_code == 0 else None
 
     return run
 
 
 def test_saved_predictions_try_another_method_without_the_images(calibrate, model_folder, tmp_path):
     _, first = calibrate("--target-prior", "0.5,0.3,0.2")
-    options = [
-        "--predictions",
-        tmp_path / "out/predictions.npz",
-        "--method",
-        "bcts",
-        "--target-prior",
-        "5,3,2",
-    ]
+    options = ["--predictions", tmp_path / "out/predictions.npz", "--method", "bcts", "--target-prior", "5,3,2"]
     for output, model in (("alone", []), ("whole", ["--model", model_folder])):
         assert cda("calibrate", *options, *model, "--output", tmp_path / output).exit_code == 0
         assert json.loads((tmp_path / output / "report.json").read_text())["after"] == pytest.approx(
             first["methods"]["bcts"]
         )
-    assert torch.equal(
-        Calibration.load(tmp_path / "alone").bias, Calibration.load(tmp_path / "whole/model").bias
-    )
+    assert torch.equal(Calibration.load(tmp_path / "alone").bias, Calibration.load(tmp_path / "whole/model").bias)
 
 
-def test_parquet_streaming_and_two_processes_give_the_same_report(
-    calibrate, image_folder, model_folder, tmp_path
-):
+def test_parquet_streaming_and_two_processes_give_the_same_report(calibrate, image_folder, model_folder, tmp_path):
     _, expected = calibrate("--batch-size", 5)
     for name, split in DataSource(str(image_folder)).open().items():
         split = split.map(lambda row: {"img": Image.open(row["image"]).copy()}, remove_columns="image")
-        split.rename_column("label", "species").to_parquet(
-            tmp_path / f"parquet/data/{name}-00000-of-00001.parquet"
-        )
+        split.rename_column("label", "species").to_parquet(tmp_path / f"parquet/data/{name}-00000-of-00001.parquet")
     for output, more in (("table", []), ("stream", ["--streaming"]), ("workers", ["--workers", 1])):
         assert (
             calibrate("--batch-size", 5, *more, dataset=tmp_path / "parquet", output=output)[1]["after"]
             == expected["after"]
         )
-    arguments = [
-        "--model",
-        model_folder,
-        "--dataset",
-        image_folder,
-        "--batch-size",
-        5,
-        "--output",
-        tmp_path / "two",
-    ]
+    arguments = ["--model", model_folder, "--dataset", image_folder, "--batch-size", 5, "--output", tmp_path / "two"]
     python("-m", "cda_plugin", "calibrate", *arguments, processes=2)
-    assert json.loads((tmp_path / "two/report.json").read_text())["after"] == pytest.approx(
-        expected["after"], abs=1e-7
-    )
+    assert json.loads((tmp_path / "two/report.json").read_text())["after"] == pytest.approx(expected["after"], abs=1e-7)
 
 
 def test_a_validation_split_is_fitted_and_hidden_test_labels_are_skipped(calibrate, image_folder, tmp_path):
@@ -83,9 +55,7 @@ def test_a_validation_split_is_fitted_and_hidden_test_labels_are_skipped(calibra
     splits = datasets.DatasetDict(DataSource(str(tmp_path / "data")).open())
     splits["test"] = splits["test"].map(lambda _: {"label": -1})
     splits.save_to_disk(tmp_path / "hidden")
-    assert [
-        part["rows"] for part in calibrate(dataset=tmp_path / "hidden", output="o")[1]["splits"].values()
-    ] == [5, 4]
+    assert [part["rows"] for part in calibrate(dataset=tmp_path / "hidden", output="o")[1]["splits"].values()] == [5, 4]
 
 
 def test_unlabelled_images_move_the_prior(calibrate, tmp_path):
@@ -105,9 +75,7 @@ def test_every_form_of_multi_label_data_gives_one_result(calibrate, tmp_path):
         for form in ("ids", "names", "hot")
     ]
     assert reports[0]["after"] == reports[1]["after"] == reports[2]["after"]
-    assert (
-        reports[0]["after"]["mean_average_precision"] == reports[0]["before"]["mean_average_precision"] > 0.6
-    )
+    assert reports[0]["after"]["mean_average_precision"] == reports[0]["before"]["mean_average_precision"] > 0.6
     reordered = calibrate(dataset=tmp_path / "ids", output="reordered")[1]
     assert reordered["before"]["mean_average_precision"] > 0.6
     assert "multi_label_classification" in (tmp_path / "reordered/model/config.json").read_text()
@@ -131,16 +99,8 @@ def pickled_weights(model):
         (lambda data, model: broken_image(data), [], "dog/3.png"),
         (lambda data, model: broken_image(data), ["--workers", 1], "dog/3.png"),
         (lambda data, model: shutil.rmtree(data / "test"), [], "no held-out split"),
-        (
-            lambda data, model: shutil.copytree(data / "test/cat", data / "test/fox"),
-            [],
-            "'fox' in the data match no",
-        ),
-        (
-            lambda data, model: [(data / s / "eel").rename(data / s / "fox") for s in ("train", "test")],
-            [],
-            "'fox'",
-        ),
+        (lambda data, model: shutil.copytree(data / "test/cat", data / "test/fox"), [], "'fox' in the data match no"),
+        (lambda data, model: [(data / s / "eel").rename(data / s / "fox") for s in ("train", "test")], [], "'fox'"),
         (None, ["--class-counts", "1,2"], "there are 3 classes"),
         (None, ["--method", "atuo"], "Did you mean 'auto'"),
         (None, ["--label-column", "kind"], "no column 'kind'"),

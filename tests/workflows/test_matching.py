@@ -25,9 +25,7 @@ FOLDERS = {
 
 def export_accuracy(folder, colours, names):
     answers = stock_probabilities(folder, [swatches(colour, 1, noise=0)[0] for colour in colours])
-    return np.mean(
-        [max(answers, key=lambda name: answers[name][row]) == name for row, name in enumerate(names)]
-    )
+    return np.mean([max(answers, key=lambda name: answers[name][row]) == name for row, name in enumerate(names)])
 
 
 @pytest.mark.parametrize("kind", FOLDERS)
@@ -71,9 +69,7 @@ def test_one_output_is_the_class_that_it_is_named_after(tmp_path):
     assert report["after"]["mean_average_precision"] > 0.8
     assert report["prior"]["shares"] == [0.25]
     assert cda.Calibration.load(tmp_path / "out/model").class_counts.tolist() == [3]
-    ill, well = stock_probabilities(tmp_path / "out/model", [swatches(c, 1, noise=0)[0] for c in colours])[
-        "cancer"
-    ]
+    ill, well = stock_probabilities(tmp_path / "out/model", [swatches(c, 1, noise=0)[0] for c in colours])["cancer"]
     assert ill > 0.5 > well
 
 

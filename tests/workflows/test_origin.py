@@ -25,9 +25,7 @@ def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("first")
     save_palette_model(folder / "base", COLOURS, NAMES)
     write_swatches(folder / "data", (COLOURS + 0.5) / 2, NAMES, train=[30, 9, 5, 2, 1], test=41)
-    return folder, reported(
-        "calibrate", folder / "out", "--model", folder / "base", "--dataset", folder / "data"
-    )
+    return folder, reported("calibrate", folder / "out", "--model", folder / "base", "--dataset", folder / "data")
 
 
 def stock_nll(model, data):
@@ -45,9 +43,7 @@ def test_the_report_scores_the_export_on_rows_that_were_not_fitted(first, tmp_pa
     again = reported("evaluate", tmp_path / "again", "--model", folder / "out", "--dataset", moved)
     assert again["before"] == pytest.approx(report["after"], abs=1e-5)
     assert "leaving out the 103 that the calibration was fitted on" in again["notes"][0]
-    whole = {
-        name: np.concatenate([saved[f"val_{name}"], saved[f"test_{name}"]]) for name in ("logits", "labels")
-    }
+    whole = {name: np.concatenate([saved[f"val_{name}"], saved[f"test_{name}"]]) for name in ("logits", "labels")}
     calibrated = cda.Calibration.load(folder / "out/model")(whole["logits"])
     assert stock_nll(folder / "out/model", moved) == pytest.approx(
         cda.metrics.nll(logits=calibrated, labels=whole["labels"]), abs=1e-5
@@ -67,9 +63,7 @@ def test_calibrating_an_export_replaces_its_calibration(first, source, tmp_path,
 def test_logits_of_other_weights_stop(first, tmp_path):
     other = save_palette_model(tmp_path / "other", COLOURS * 1.01, NAMES)
     for name in ("calibrate", "evaluate"):
-        message = refusal(
-            name, tmp_path / "out", "--model", other, "--predictions", first[0] / "out/predictions.npz"
-        )
+        message = refusal(name, tmp_path / "out", "--model", other, "--predictions", first[0] / "out/predictions.npz")
         assert "made by other weights" in message
 
 
@@ -82,14 +76,12 @@ def test_a_file_of_unknown_origin_goes_with_an_export_only_if_it_was_fitted_on_i
         pd.DataFrame(np.asarray(logits)).add_prefix("logit_").assign(label=saved["val_labels"]).to_csv(
             tmp_path / f"{name}.csv"
         )
-    once = reported(
-        "calibrate", tmp_path / "once", "--model", first[0] / "base", "--predictions", tmp_path / "raw.csv"
-    )
+    once = reported("calibrate", tmp_path / "once", "--model", first[0] / "base", "--predictions", tmp_path / "raw.csv")
     inputs = ["--model", tmp_path / "once", "--predictions"]
     assert reported("calibrate", tmp_path / "twice", *inputs, tmp_path / "raw.csv")["after"] == once["after"]
-    assert reported("evaluate", tmp_path / "scored", *inputs, tmp_path / "raw.csv")[
-        "before"
-    ] == pytest.approx(once["after"])
+    assert reported("evaluate", tmp_path / "scored", *inputs, tmp_path / "raw.csv")["before"] == pytest.approx(
+        once["after"]
+    )
     assert "calibrated already" in refusal("calibrate", tmp_path / "no", *inputs, tmp_path / "calibrated.csv")
 
 
@@ -103,8 +95,7 @@ def test_an_export_that_was_trained_further_is_not_given_its_old_head(first, tmp
     model = shutil.copytree(first[0] / "out/model", tmp_path / "model")
     weights = load_file(model / "model.safetensors")
     save_file(
-        {name: weight + 0.05 * ("classifier" in name) for name, weight in weights.items()},
-        model / "model.safetensors",
+        {name: weight + 0.05 * ("classifier" in name) for name, weight in weights.items()}, model / "model.safetensors"
     )
     with pytest.raises(cda.InputError, match=r"changed after the export.*remove calibration\.json"):
         cda.CDATemperatureWrapper.from_pretrained(model)
@@ -133,7 +124,4 @@ def test_probabilities_are_not_taken_for_logits(tmp_path):
         with pytest.raises(cda.InputError, match="these are probabilities"):
             call(logits.softmax(1))
     np.savez(tmp_path / "p.npz", scores=logits.softmax(1), labels=labels)
-    assert (
-        "--scores probs"
-        in command("evaluate", "--predictions", tmp_path / "p.npz", "--scores", "logits").stderr
-    )
+    assert "--scores probs" in command("evaluate", "--predictions", tmp_path / "p.npz", "--scores", "logits").stderr

@@ -8,8 +8,7 @@ from cda_plugin.workflows import load_recipe
 def test_recipes_layer_defaults_yaml_and_flags(tmp_path):
     written(
         tmp_path / "base.yaml",
-        "\ufeffDataset: d\r\nmodel: m\r\n\r\noutput: o\r\nlr: 1e-3\r\n"
-        "mixed-precision: no\r\nepochs: 5\r\nflip: No\r\n",
+        "\ufeffDataset: d\r\nmodel: m\r\n\r\noutput: o\r\nlr: 1e-3\r\nmixed-precision: no\r\nepochs: 5\r\nflip: No\r\n",
     )
     recipe = written(tmp_path / "run.yaml", "extends: base.yaml\nepochs: 7\nloss: CDA-LS\n")
     config = load_recipe(recipe, ["--batch-size", "8", "--compile", "seed=3", "--model_args={depth: 2}"])
@@ -21,10 +20,7 @@ def test_recipes_layer_defaults_yaml_and_flags(tmp_path):
         False,
     )
     assert (config.batch_size, config.compile, config.seed, config.model_args) == (8, True, 3, {"depth": 2})
-    for override, message in {
-        "epoch=1": "Did you mean 'epochs'",
-        "lr=fast": "'lr' is 'fast'",
-    }.items():
+    for override, message in {"epoch=1": "Did you mean 'epochs'", "lr=fast": "'lr' is 'fast'"}.items():
         with pytest.raises(InputError, match=message):
             load_recipe(recipe, [override])
     for text, message in {
