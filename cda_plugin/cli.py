@@ -52,7 +52,7 @@ def cda(
 
 
 @app.command()
-@_options(CalibrateConfig, ["output", "push_to_hub", "public", "revision", "create_pr"], output="cda-demo")
+@_options(CalibrateConfig, ["output", "push_to_hub", "public", "private", "revision", "create_pr"], output="cda-demo")
 def demo(**settings: Any) -> None:
     """Train, calibrate, export and report on embedded digits, with no network."""
     _run(workflows.train, workflows.demo_config, **settings)

@@ -8,10 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ._core.errors import InputError, check_choice, warn
 from ._core.files import staged_folder
+from ._core.process import Process
 from ._core.tensors import ArrayLike
 from .calibration import Calibration
 from .calibration.fit import FitOptions, fit
@@ -19,12 +21,13 @@ from .calibration.priors import Prior
 from .data.batches import Batching
 from .data.loaders import Loader, rows_of
 from .export.card import Card
-from .export.folder import Export, export, load_classifier
+from .export.folder import Export, ModelSource, export
 from .losses import label_smoothing_loss, multi_label_bce_loss
 from .losses.base import ItemCount, logits_of
 from .models.adapter import MULTI_LABEL, call
 from .models.classifier import Classifier
-from .models.loading import credit_for, unwrapped
+from .models.credit import credit_for
+from .models.loading import unwrapped
 from .models.outputs import ClassifierOutput, with_logits
 from .models.predict import predict
 from .task import LabelMap, match
@@ -88,9 +91,9 @@ class CDATemperatureWrapper(nn.Module):
         """The model's config, or a blank one, since the Trainer needs one."""
         if hasattr(unwrapped(self.model), "config"):
             return unwrapped(self.model).config
-        from transformers import PreTrainedConfig
+        from transformers import PretrainedConfig
 
-        return PreTrainedConfig()
+        return PretrainedConfig()
 
     def forward(
         self,
@@ -139,8 +142,9 @@ class CDATemperatureWrapper(nn.Module):
         *,
         multi_label: bool | None = None,
         label_map: LabelMap | None = None,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         workers: int | None = None,
+        channels_last: bool | None = None,
         image_column: str | None = None,
         label_column: str | None = None,
         **options: Any,
@@ -153,20 +157,22 @@ class CDATemperatureWrapper(nn.Module):
             method, target_prior, options: As in `fit_calibration`.
             multi_label: By default, from the model's `problem_type`, or else from the labels.
             label_map: From the data's name for a class to the model's name or id, where they differ.
-            workers: Processes that decode images.
+            batch_size, channels_last: By default, whatever proves fastest on the first batches.
+            workers: Processes that decode images. The default is safe in a script without a main guard.
         """
         for name in options:
             check_choice("option", name, ["gamma", "center"])
         settings = FitOptions(self.class_counts, method, target_prior, **options)
-        classifier, rows = self._classifier(), rows_of(data, batch_size, image_column, label_column)
+        classifier, rows = self._classifier(), rows_of(data, batch_size or 64, image_column, label_column)
         multi_label = self._stated_multi_label() if multi_label is None else multi_label
-        task = None
+        device = next((weight.device for weight in self.model.parameters() if not weight.is_meta), "cpu")
+        batching, task = Batching(batch_size, workers, Process(device=torch.device(device)), channels_last), None
         if not isinstance(rows, Loader):  # whatever is wrong is refused before the slow part
             labels = rows.known_labels(classifier.task.classes)
             task = match(classifier.task, [labels], label_map, multi_label)
             labels.in_task(task)
             settings = settings.for_task(task)
-        predictions = predict(classifier, rows, task, Batching(batch_size, workers), label_map, multi_label)
+        predictions = predict(classifier, rows, task, batching, label_map, multi_label)
         check_matching([predictions], stop=hasattr(data, "select_columns"))
         return self._use(fit(predictions, settings))
 
@@ -207,12 +213,15 @@ class CDATemperatureWrapper(nn.Module):
         self,
         repo_id: str,
         *,
-        private: bool = True,
+        private: bool | None = None,
         revision: str | None = None,
         create_pr: bool = False,
         token: str | None = None,
     ) -> str:
-        """Upload what `save_pretrained` writes, in one commit, and return the commit's URL."""
+        """Upload what `save_pretrained` writes, in one commit, and return the commit's URL.
+
+        A new repo is private unless `private=False`. With `private=True`, one that is public stops the push.
+        """
         from .export.hub import Destination
 
         self._fitted()
@@ -234,7 +243,7 @@ class CDATemperatureWrapper(nn.Module):
 
         `wrapper.model` is the uncalibrated model again, so the calibration applies exactly once.
         """
-        classifier, calibration = load_classifier(source, revision, token, model)
+        classifier, calibration = ModelSource(source, revision, token=token).load(model)
         if calibration is None:
             raise InputError(
                 f"{source} has no calibration.json. Load an uncalibrated model with its own library and wrap it."

@@ -47,15 +47,20 @@ def suggestion(typed: str, choices: Collection[str]) -> str:
 
 
 @contextmanager
-def explained(what: str, fix: str) -> Iterator[None]:
-    """Turn a library's failure on a user's input, of whatever type, into an InputError."""
+def explained(what: str, fix: str, also: tuple[type[Exception], ...] = (), cause: bool = True) -> Iterator[None]:
+    """Turn a library's refusal of a user's input into an InputError, which quotes its `cause`.
+
+    A refusal is an exception of the library's own, an OSError, a ValueError, or one of those `also`. Any
+    other of Python's is a bug, and keeps its traceback.
+    """
     try:
         yield
-    except (InputError, MemoryError):
-        raise
     except Exception as error:
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise InputError(f"{what}: {cause[:300].rstrip('.')}. {fix}") from error
+        refusal = type(error).__module__ != "builtins" or isinstance(error, (OSError, ValueError, EOFError, *also))
+        if isinstance(error, InputError) or not refusal:
+            raise
+        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise InputError(f"{what}: {reason[:300].rstrip('.')}. {fix}" if cause else f"{what}. {fix}") from error
 
 
 def printable(text: str) -> str:

@@ -1,8 +1,12 @@
 """This process's place in a run."""
 
+import os
+import sys
 from typing import NamedTuple
 
 import torch
+
+_LAUNCHER_VARIABLES = {"WORLD_SIZE", "LOCAL_RANK", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}
 
 
 class Process(NamedTuple):
@@ -17,9 +21,14 @@ class Process(NamedTuple):
 
 def this_process() -> Process:
     """Its rank under a launcher, and its device, which is a GPU where there is one."""
+    cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("true", "1", "yes")
+    if not _LAUNCHER_VARIABLES & os.environ.keys() and "accelerate" not in sys.modules:  # it is slow to import
+        on_cpu = cpu or not torch.accelerator.is_available()
+        return Process(
+            device=torch.device("cpu") if on_cpu else torch.device(torch.accelerator.current_accelerator() or "cpu")
+        )
     from accelerate import PartialState
-    from accelerate.utils import parse_flag_from_env
 
-    # Accelerator reads this variable itself. Without it, two CPU processes each believe that they are alone.
-    state = PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"))
+    # Without `cpu`, two CPU processes each believe that they are alone.
+    state = PartialState(cpu=cpu)
     return Process(state.process_index, state.num_processes, state.device)

@@ -1,6 +1,7 @@
 """Tensors from whatever users pass, without copying."""
 
 import warnings
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,15 +15,24 @@ ArrayLike: TypeAlias = Any
 
 
 def as_tensor(values: ArrayLike, argument: str) -> Tensor:
-    """A view of `values` as a tensor, outside any autograd graph."""
+    """A view of `values` as a tensor, outside any autograd graph. It moves to the CPU if it has to."""
     if isinstance(values, Tensor):
         tensor = values.detach()
     elif isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
         tensor = _stack(values, argument)
     else:
         tensor = _from_array(values, argument)
-    # Apple's GPUs have no float64, which the sums over rows need.
-    return tensor.cpu() if tensor.is_mps else tensor
+    return tensor if tensor.is_cpu or _has_float64(tensor.device) else tensor.cpu()
+
+
+@cache
+def _has_float64(device: torch.device) -> bool:
+    """The sums over rows need it, and Apple's GPUs have none."""
+    try:
+        torch.zeros(1, dtype=torch.float64, device=device)
+    except (TypeError, RuntimeError):
+        return False
+    return True
 
 
 def _stack(rows: ArrayLike, argument: str) -> Tensor:

@@ -149,7 +149,7 @@ class Calibration(nn.Module):
 
     @classmethod
     def from_state(cls, settings: Mapping[str, Any], arrays: Mapping[str, Tensor]) -> "Calibration":
-        with explained("This is not a saved calibration", ADVICE):
+        with explained("This is not a saved calibration", ADVICE, also=(KeyError, TypeError)):
             task = Task.of(len(arrays["temperature"]), settings.get("class_names"), settings["multi_label"])
             known: dict[str, Any] = {name: settings[name] for name in _SETTINGS if name in settings}
             known |= {name: arrays[name] for name in _ARRAYS if name in arrays}

@@ -38,7 +38,7 @@ def write_stored(path: Path, settings: Mapping[str, Any], arrays: Mapping[str, T
 def read_stored(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The settings and the arrays of any format version, from the JSON file or its folder."""
     file, arrays_file = _files(path)
-    with explained(f"Cannot read {file}", ADVICE):
+    with explained(f"Cannot read {file}", ADVICE, also=(KeyError, TypeError)):
         settings = dict(json.loads(read_text(file)))
         if settings["format_version"] > FORMAT_VERSION:
             raise InputError(

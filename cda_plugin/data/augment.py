@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .._core.errors import InputError
 from .batches import load_in_order
+from .images import read_image
 from .split import Split
 
 
@@ -63,12 +64,16 @@ class LargeImages:
     shortest_side: int
     """What a JPEG may be reduced to while decoding, without blurring the smallest crop."""
     workers: int | None
+    device: torch.device
     grey: bool = False
 
     def __getitem__(self, draw: Draw) -> Tensor | InputError:
         rows = draw.rows.tolist()
         try:
-            images = self.split.images(self.split.dataset[rows], rows, self.shortest_side)
+            sources = zip(rows, self.split.dataset[rows][self.split.image_column], strict=True)
+            images = [
+                read_image(each, f"in row {row} of {self.split.name!r}", self.shortest_side) for row, each in sources
+            ]
         except InputError as error:
             return error
         # timm's transforms draw from all three global generators.
@@ -84,7 +89,7 @@ class LargeImages:
         return torch.stack(augmented)
 
     def batches(self, draws: Iterable[Draw]) -> Iterator[Tensor]:
-        return load_in_order(self, draws, self.workers)
+        return load_in_order(self, draws, self.workers, self.device)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
-"""Decode an image as a viewer shows it."""
+"""Decode an image as the exported model's users will see it."""
 
 import io
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,45 +18,63 @@ def read_image(source: Any, where: str = "", shortest_side: int | None = None) -
 
     A JPEG may be decoded at a reduced size whose sides are at least `shortest_side`.
     """
-    if isinstance(source, dict):
-        where = source.get("path") or where
-        source = io.BytesIO(source["bytes"]) if source.get("bytes") else source["path"]
-    elif isinstance(source, str | Path):
-        where = str(source)
-    with explained(f"Cannot read the image {where}", "Repair or remove it."), warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is the limit here
-        image = _opened(source)
+    where = file_name(source) or where
+    # Pillow's decoders report a broken file with whatever they trip over.
+    with explained(
+        f"Cannot read the image {where}", "Repair or remove it.", also=(SyntaxError, TypeError, LookupError)
+    ):
+        image = _opened(_content(source))
         if image.width * image.height > MAX_PIXELS:
             raise InputError(f"The image {where} has {image.size} pixels; the limit is {MAX_PIXELS:,}. Shrink it.")
         if shortest_side:
             image.draft(None, (shortest_side, shortest_side))
-        return _as_rgb(ImageOps.exif_transpose(image))
+        image = _in_eight_bits(ImageOps.exif_transpose(image), where)
+        # Stock loaders drop transparency, so the calibration must be fitted without it too.
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def file_name(source: Any) -> str | None:
+    path = source.get("path") if isinstance(source, dict) else source
+    return str(path) if isinstance(path, str | Path) else None
 
 
 def image_id(source: Any) -> int:
     """A hash of an image as it is stored, which a new name or place does not change."""
-    source = source.get("bytes") or source["path"] if isinstance(source, dict) else source
-    if isinstance(source, str | Path):
-        source = str(source).encode() if "://" in str(source) else Path(source).read_bytes()
-    content = source if isinstance(source, bytes) else np.asarray(source).tobytes()
+    content = _content(source)
+    if isinstance(content, str | Path):
+        with explained(f"Cannot read the image {content}", "Repair or remove it."):
+            content = str(content).encode() if "://" in str(content) else Path(content).read_bytes()
+    content = content if isinstance(content, bytes) else np.asarray(content).tobytes()
     return xxhash.xxh3_64_intdigest(content) >> 1  # fits an int64
 
 
-def _opened(source: Any) -> Image.Image:
-    if isinstance(source, Image.Image):
-        return source
-    if isinstance(source, str) and "://" in source:  # a streamed data set names files inside archives
+def _content(source: Any) -> Any:
+    return source.get("bytes") or source["path"] if isinstance(source, dict) else source
+
+
+def _opened(content: Any) -> Image.Image:
+    if isinstance(content, Image.Image):
+        return content
+    if isinstance(content, str) and "://" in content:  # a streamed data set names files inside archives
         from datasets import Image as ImageFeature
 
-        return ImageFeature().decode_example({"path": source, "bytes": None})
-    if isinstance(source, str | Path | io.BytesIO):
-        return Image.open(source)
-    return Image.fromarray(np.asarray(source, dtype=np.uint8))
+        return ImageFeature().decode_example({"path": content, "bytes": None})
+    if isinstance(content, str | Path | bytes):
+        return Image.open(io.BytesIO(content) if isinstance(content, bytes) else content)
+    return Image.fromarray(np.asarray(content, dtype=np.uint8))
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # PIL would clip 16 bits at 255, which turns the picture white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _in_eight_bits(image: Image.Image, where: str) -> Image.Image:
+    """Pillow would clip deep pixels at 255. A 32-bit type says nothing of their range, so it must be evident."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    pixels = np.asarray(image)
+    low, high = pixels.min(), pixels.max()
+    if image.mode == "F" and 0 <= low <= high <= 1:
+        return Image.fromarray((pixels * 255).round().astype(np.uint8))
+    if image.mode.startswith("I;16") or (image.mode == "I" and low >= 0 and (high == 0 or 255 < high <= 65535)):
+        return Image.fromarray((pixels >> 8).astype(np.uint8))
+    raise InputError(
+        f"The image {where} has 32-bit pixels from {low:g} to {high:g}, so their scale is unknown. "
+        "Save it with 8 or 16 bits, or as floats from 0 to 1."
+    )

@@ -1,7 +1,7 @@
 """Which rows train, which calibrate and which are scored. They never overlap."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .._core.checks import is_labelled
@@ -9,7 +9,8 @@ from .._core.errors import InputError, listed
 from .._core.files import public_name
 from ..task import HeldOut, LabelMap, Task, match
 from .counting import tally
-from .sources import UNSPLIT, DataSource, split_for
+from .folders import UNSPLIT
+from .sources import DataSource, split_for
 from .split import Split
 
 
@@ -76,10 +77,11 @@ def held_out_splits(
     task = match(model, labels, label_map)
     for each in labels:
         each.in_task(task)  # a wrong label is refused before any image is read
+    held_out = HeldOut(public_name(source.dataset), task, calibration, scored, commit=source.commit)
     # Data with only some of the model's classes is not what the model was trained on.
     partial = labels[0].names and not labels[0].listed and len(set(task.data_classes.values())) < task.classes
     if train is None or not counted or (partial and not train.streamed):
-        return HeldOut(public_name(source.dataset), task, calibration, scored)
+        return held_out
     shown = max(each.classes for each in labels)
     if not (labels[0].names or task.multi_label or train.streamed or label_map) and shown < task.classes:
         raise InputError(
@@ -87,7 +89,7 @@ def held_out_splits(
             "on it, or pass --class-counts if the last classes have no images."
         )
     counts = tally(train.labels(task), task.classes).double()
-    return HeldOut(public_name(source.dataset), task, calibration, scored, counts, train.origin)
+    return replace(held_out, class_counts=counts, counts_origin=train.origin)
 
 
 def unlabelled_split(source: DataSource, image_column: str | None) -> Split:

@@ -1,17 +1,14 @@
 """One split of a data set, with its columns found and its images left undecoded until they are needed."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from PIL import Image
 from torch import Tensor
 
 from .._core.errors import InputError
 from ..task import Labels, Task
 from .columns import class_names_of, column_values, find_image_column, find_label_column, schema_of
-from .images import read_image
 
 _ENOUGH_TO_TELL_THE_FORM = 100
 
@@ -74,11 +71,3 @@ class Split:
 
     def take(self, rows: Tensor, origin: str | None = None) -> "Split":
         return replace(self, origin=origin or self.origin, dataset=self.dataset.select(rows.numpy()))
-
-    def images(
-        self, batch: Mapping[str, list[Any]], rows: Iterable[int], shortest_side: int | None = None
-    ) -> list[Image.Image]:
-        return [
-            read_image(source, f"in row {row} of {self.name!r}", shortest_side)
-            for row, source in zip(rows, batch[self.image_column], strict=False)
-        ]

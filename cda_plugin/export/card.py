@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..calibration import Calibration
-from ..models.loading import Credit
+from ..models.credit import Credit
 
 _PRIORS = {
     "calibration": "data with the class mix of the calibration rows",

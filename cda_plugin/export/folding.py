@@ -78,7 +78,12 @@ def holds_fold(probed: Probe, originals: Mapping[str, Tensor], calibration: Cali
     return all(torch.allclose(now[key].cpu().double(), expected[key], 2**-8, 1e-7) for key in now)
 
 
-def invert_fold_(probed: Probe, calibration: Calibration) -> None:
-    """Format version 1 did not store the original heads. This gives the raw logits, less their row mean."""
-    temperature, bias = calibration.temperature, calibration.bias
-    fold_(probed, Calibration(1 / temperature, -bias * temperature, center=False, task=calibration.task))
+def unfold_(probed: Probe, originals: Heads, calibration: Calibration) -> None:
+    """Put the original heads back. Format version 1 did not store them, so its fold is inverted instead."""
+    if not originals:
+        temperature, bias = calibration.temperature, calibration.bias
+        fold_(probed, Calibration(1 / temperature, -bias * temperature, center=False, task=calibration.task))
+    elif holds_fold(probed, originals, calibration):
+        assign_(probed, originals)
+    else:
+        raise NotFoldable("the last layer was changed after the export")

@@ -8,7 +8,7 @@ import torch
 
 from ..calibration import Calibration
 from ..models.classifier import Classifier
-from ..models.loading import credit_for
+from ..models.credit import credit_for
 from ..models.probing import Probe
 from .card import Card
 from .folder import Export, write_beside_weights

@@ -26,11 +26,12 @@ class TrainerMetrics:
 
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
         logits, labels = prediction[0], prediction[1]
-        if isinstance(logits, tuple):  # hidden states or further heads follow the logits
-            logits = logits[0]
         if labels is None:
             raise InputError("The evaluation set has no labels. Call its label column 'labels'.")
-        self._batches.append((as_tensor(logits, "logits").cpu(), as_tensor(labels, "labels").cpu()))
+        # With eval_do_concat_batches=False, each is a list of batches.
+        for outputs, targets in zip(logits, labels, strict=True) if isinstance(labels, list) else [(logits, labels)]:
+            outputs = outputs[0] if isinstance(outputs, tuple | list) else outputs  # hidden states may follow
+            self._batches.append((as_tensor(outputs, "logits").cpu(), as_tensor(targets, "labels").cpu()))
         if not compute_result:
             return {}
         batches, self._batches = self._batches, []

@@ -75,7 +75,9 @@ def _check_once(path: Path, keys: list[Any], names: tuple[str, ...] | None = Non
 
 def _json_pairs(path: Path) -> Pairs:
     check_readable(path, MAX_TEXT_BYTES)
-    with explained(f"Cannot read {path}", "Write a JSON list, or an object with one value for each class."):
+    with explained(
+        f"Cannot read {path}", "Write a JSON list, or an object with one value for each class.", also=(TypeError,)
+    ):
         # Pairs, since a dict would silently drop a repeated class.
         stored = json.loads(path.read_bytes(), object_pairs_hook=tuple)
         if isinstance(stored, tuple):

@@ -54,9 +54,20 @@ class Adapter(ABC):
     def origin(self) -> str | None:
         """The Hub id or folder that the weights came from."""
 
-    @abstractmethod
     def preprocess(self, images: list[Image.Image]) -> Inputs:
         """The model's own evaluation preprocessing."""
+        return self.collate([self.prepare(image) for image in images])
+
+    @abstractmethod
+    def prepare(self, image: Image.Image) -> Any:
+        """Its part that threads may share, image by image. None of it is torch's, which has its own threads."""
+
+    @abstractmethod
+    def collate(self, prepared: list[Any]) -> Inputs: ...
+
+    @abstractmethod
+    def with_weights(self, state: dict[str, Tensor], arguments: dict[str, Any]) -> "Adapter":
+        """For a model just built: a checkpoint's weights, and the preprocessing of its script's `arguments`."""
 
     @abstractmethod
     def pixels(self) -> Pixels: ...
@@ -94,8 +105,9 @@ def inputs_for(model: nn.Module, inputs: Inputs) -> Inputs:
     weight = next((weight for weight in model.parameters() if weight.is_floating_point()), None)
     if weight is None or not isinstance(inputs, Tensor):
         return inputs
-    dtype = weight.dtype if inputs.is_floating_point() else None
-    return inputs.to(weight.device, dtype, non_blocking=weight.is_cuda)
+    inputs = inputs.to(weight.dtype) if inputs.is_floating_point() else inputs
+    # The weights of a model that is offloaded are nowhere, and its hooks move the inputs.
+    return inputs if weight.is_meta else inputs.to(weight.device, non_blocking=weight.is_cuda)
 
 
 def call(model: nn.Module, inputs: Inputs) -> Any:

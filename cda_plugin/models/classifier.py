@@ -23,11 +23,13 @@ class Classifier:
     Attributes:
         model: What is run, which may be compiled, distributed or carry a PEFT adapter.
         adapter: None for a plain module, which no library describes.
+        commit: The Hub commit that it was loaded from.
     """
 
     model: nn.Module
     adapter: Adapter | None
     name: str
+    commit: str | None = None
 
     @classmethod
     def of(cls, model: nn.Module, image_processor: Any = None) -> "Classifier":
@@ -44,7 +46,7 @@ class Classifier:
     def task(self) -> Task:
         """The classes as the model states them. It is run to count them, since a swapped head outdates a config."""
         advice = "Pass an image classifier that was saved with its preprocessing."
-        with explained(f"Cannot run {self.name}", advice), evaluating(self.model):
+        with explained(f"Cannot run {self.name}", advice, also=(RuntimeError, AssertionError)), evaluating(self.model):
             return self.task_of(logits_for(self.model, self.library.sample_inputs()).shape[1])
 
     def task_of(self, classes: int) -> Task:

@@ -1,30 +1,22 @@
-"""Find a model by folder, Hub id or timm name, and the adapter for a model in memory."""
+"""Load a model by folder, Hub id or timm name, and find the adapter for a model in memory."""
 
 import json
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from .._core.errors import InputError, explained
-from .._core.files import looks_like_hub_id, read_text
+from .._core.files import read_text
 from ..task import Task
 from .adapter import Adapter
+from .checkpoints import read_checkpoint
+from .downloads import WEIGHT_FILES, local_folder
 
-# Never pickles, and never code.
-_MODEL_FILES = ["*.json", "*.safetensors", "README.md"]
-
-
-@dataclass(frozen=True)
-class Credit:
-    """What a model card owes to the model that it builds on."""
-
-    base_model: str | None = None
-    license: str | None = None
-    license_name: str | None = None
-    license_link: str | None = None
+# How the libraries refuse a name, an argument or weights that do not fit.
+_REFUSALS = (RuntimeError, TypeError, KeyError, AssertionError)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -38,7 +30,7 @@ def unwrapped(model: nn.Module) -> nn.Module:
             return model
 
 
-def adapter_class(library: str) -> type[Adapter]:
+def adapter_class(library: str) -> Any:
     if library == "timm":
         from .timm_adapter import TimmAdapter
 
@@ -59,78 +51,41 @@ def adapter_for(model: nn.Module, image_processor: Any = None) -> Adapter | None
     return adapter_class("timm")(inner) if hasattr(inner, "pretrained_cfg") else None
 
 
-def local_folder(source: str | Path, revision: str | None = None, token: str | None = None) -> Path:
-    """The folder itself, the `model/` inside a run's output, or a download from the Hub."""
-    name = str(source).removeprefix("local-dir:").removeprefix("hf-hub:").removeprefix("hf_hub:")
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        return folder / "model" if (folder / "model" / "config.json").exists() else folder
-    if isinstance(source, Path) or not looks_like_hub_id(name):
-        raise InputError(f"There is no model folder {name}. Pass a folder, or a Hub id such as user/name.")
-    from huggingface_hub import snapshot_download
-
-    with explained(f"Cannot find the model {name}", "Pass an existing folder, a Hub id or a timm name."):
-        return Path(snapshot_download(_hub_id(name), revision=revision, token=token, allow_patterns=_MODEL_FILES))
-
-
-def _hub_id(name: str) -> str:
-    if "/" in name:
-        return name
-    import timm
-
-    config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
-    return config.hf_hub_id if config and config.hf_hub_id else name
-
-
 def load_model(
-    source: str | Path, classes: int | None = None, pretrained: bool = True, task: Task | None = None, **args: Any
+    source: str | Path, classes: int | None = None, pretrained: bool = True, revision: str | None = None, **args: Any
 ) -> Adapter:
-    """A model through its library's stock loader. With `classes` it gets a head of that size to train.
-
-    A PEFT adapter does not record its classes, so it needs the `task` of its calibration.
-    """
+    """A model through its library's stock loader. With `classes` it gets a head of that size to train."""
     if not pretrained and not Path(source).exists() and "/" not in str(source):
-        from .timm_adapter import TimmAdapter
-
-        with explained(f"Cannot build the model {source}", "Check its name and model_args."):
-            return TimmAdapter.create(str(source), classes, **args)
-    folder = local_folder(source)
-    with explained(f"Cannot load the model {source}", "Pass a timm or transformers image classifier."):
-        if task is not None and (folder / "adapter_model.safetensors").exists():
-            return _merged(folder, task)
+        with explained(f"Cannot build the model {source}", "Check its name and model_args.", also=_REFUSALS):
+            return adapter_class("timm").create(str(source), classes, **args)
+    folder = local_folder(source, revision, weights=pretrained)
+    with explained(f"Cannot load the model {source}", "Pass a timm or transformers classifier.", also=_REFUSALS):
         config = json.loads(read_text(folder / "config.json"))
         library = "timm" if "architecture" in config and "model_type" not in config else "transformers"
-        if pretrained and not any(folder.glob("model*.safetensors*")):
-            raise InputError(
-                f"{source} has no model.safetensors, and pickles are never opened. Save it in that format."
-            )
+        if pretrained and not any((folder / name).exists() for name in WEIGHT_FILES):
+            raise InputError(f"{source} has no {WEIGHT_FILES[0]} or {WEIGHT_FILES[2]}. Name its file with --weights.")
         return adapter_class(library).load(folder, classes, pretrained, **args)
 
 
-def _merged(folder: Path, task: Task) -> Adapter:
+def load_with_weights(source: str, weights: Path, revision: str | None = None) -> Adapter:
+    """The architecture of `source` with a checkpoint's weights, and as many classes as those have."""
+    state, arguments = read_checkpoint(weights)
+    args = {"global_pool": arguments.get("gp"), "in_chans": arguments.get("in_chans")}
+    args = {key: value for key, value in args.items() if value} | (arguments.get("model_kwargs") or {})
+    adapter = load_model(source, None, False, revision, **args)
+    shapes = {key: weight.shape[:1] for key, weight in adapter.model.state_dict().items()}
+    differing = [len(weight) for key, weight in state.items() if shapes.get(key, weight.shape[:1]) != weight.shape[:1]]
+    if differing:
+        adapter = load_model(source, differing[-1], False, revision, **args)
+    with explained(f"{weights} does not fit {source}", "Pass the model that it was trained as.", also=_REFUSALS):
+        return adapter.with_weights(state, arguments)
+
+
+def load_peft_adapter(folder: Path, task: Task) -> Adapter:
+    """Its base model with the adapter merged. An adapter does not record its classes."""
     import peft
 
-    base = load_model(peft.PeftConfig.from_pretrained(folder).base_model_name_or_path, task.classes)
+    settings = peft.PeftConfig.from_pretrained(folder)
+    base = load_model(settings.base_model_name_or_path, task.classes, revision=settings.revision)
     base.state_(task)
     return replace(base, model=peft.PeftModel.from_pretrained(base.model, folder).merge_and_unload())
-
-
-def credit_for(adapter: Adapter | None) -> Credit:
-    """The Hub id and licence behind a model, from its own card. A local path is never part of it."""
-    if adapter is None or not (source := adapter.origin()):
-        return Credit()
-    from huggingface_hub import ModelCard
-
-    folder = Path(source)
-    # Downloads live in .../models--user--name/snapshots/commit.
-    cached = [part for part in folder.parts if part.startswith("models--")]
-    hub_id = cached[0].removeprefix("models--").replace("--", "/") if cached else None
-    if not cached and not folder.exists() and looks_like_hub_id(source):
-        hub_id = source
-    try:
-        card = ModelCard.load(folder / "README.md" if folder.exists() else source).data.to_dict()
-    except Exception:  # no card, no network or broken YAML: the export goes on with what the config says
-        card = {"license": getattr(adapter.model, "pretrained_cfg", {}).get("license")}
-    stated = {key: value for key, value in card.items() if isinstance(value, str)}
-    base = stated["base_model"] if looks_like_hub_id(stated.get("base_model", ".")) else None
-    return Credit(hub_id or base, stated.get("license"), stated.get("license_name"), stated.get("license_link"))

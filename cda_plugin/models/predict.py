@@ -1,6 +1,8 @@
 """Run a model once over some rows, and keep only its logits."""
 
-from collections.abc import Callable
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
@@ -10,14 +12,17 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._core.errors import InputError
-from .._core.tensors import working_dtype
-from ..data.batches import Batching, image_batches
+from ..data.batches import Batch, Batching, Reader
 from ..data.loaders import Loader
 from ..data.split import Split
 from ..task import LabelMap, Labels, Predictions, Task, match
 from .adapter import Inputs, logits_for
 from .classifier import Classifier
+from .pacing import Pacer, usual_size
 from .probing import evaluating
+
+Forward = Callable[[Inputs], Tensor]
+_VALUES_TO_READ = 10_000_000
 
 
 class Outputs(NamedTuple):
@@ -48,19 +53,12 @@ def predict(
 
 
 def forward_pass(
-    classifier: Classifier, rows: Split | Loader, batching: Batching, forward: Callable[[Inputs], Tensor] | None = None
+    classifier: Classifier, rows: Split | Loader, batching: Batching, forward: Forward | None = None
 ) -> Outputs:
     """The logits, or what `forward` makes of each batch. Each process runs a share, and all get every row."""
-    forward = forward or partial(logits_for, classifier.model)
-    batches, total = (
-        (rows, None) if isinstance(rows, Loader) else image_batches(rows, classifier.library.preprocess, batching)
-    )
-    quiet: dict[str, Any] = {} if batching.process.is_main else {"disable": True}
-    with evaluating(classifier.model):
-        parts = [
-            (_kept(forward(batch.inputs)), batch.labels, batch.row_ids)
-            for batch in tqdm(batches, rows.name, total, leave=False, unit="batch", **quiet)
-        ]
+    parts = [
+        (values, batch.labels, batch.row_ids) for values, batch in forward_batches(classifier, rows, batching, forward)
+    ]
     if batching.process.world_size > 1:
         from accelerate.utils import gather_object
 
@@ -72,6 +70,33 @@ def forward_pass(
     return Outputs(torch.cat(values), list(chain(*labels)), torch.tensor(ids) if ids else None)
 
 
-def _kept(outputs: Tensor) -> Tensor:
-    # A copy, since a view would keep a whole batch of activations alive.
-    return outputs.to("cpu", working_dtype(outputs) if outputs.is_floating_point() else None, copy=True)
+def forward_batches(
+    classifier: Classifier,
+    rows: Split | Loader,
+    batching: Batching,
+    forward: Forward | None = None,
+    tolerant: bool = False,
+) -> Iterator[tuple[Any, Batch]]:
+    """The one engine: this process's batches, each with its outputs. A batch without inputs has None."""
+    total = None if isinstance(rows, Loader) or rows.streamed else -(-len(rows) // batching.process.world_size)
+    batches: Iterable[Batch]
+    if isinstance(rows, Loader):
+        batches, size = rows, batching.batch_size or sys.maxsize  # as they come, until a smaller size proves faster
+    else:
+        reader = Reader(rows, classifier.library, batching.batch_size or _rows_to_read(classifier, batching), tolerant)
+        batches, size = reader.batches(batching), usual_size(batching)
+    pacer = Pacer(forward or partial(logits_for, classifier.model), batching, size, total or math.inf)
+    quiet: dict[str, Any] = {} if batching.process.is_main else {"disable": True}
+    with evaluating(classifier.model), tqdm(None, rows.name, total, leave=False, unit="image", **quiet) as bar:
+        for batch in batches:
+            values = None if batch.inputs is None else pacer(batch.inputs)
+            bar.update(0 if values is None else len(values))
+            yield values, batch
+
+
+def _rows_to_read(classifier: Classifier, batching: Batching) -> int:
+    """As many as the largest batch that could pay: 64 images of 224 pixels on a CPU, and 256 on a GPU."""
+    sample = classifier.library.sample_inputs()
+    values = sum(part[0].numel() for part in (sample.values() if isinstance(sample, Mapping) else [sample]))
+    budget = _VALUES_TO_READ * (1 if batching.process.device.type == "cpu" else 4)
+    return min(max(2 ** int(math.log2(budget / values)), 16), 512)

@@ -1,19 +1,26 @@
 """timm models."""
 
 import json
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from PIL import Image
-from timm.data import create_transform, resolve_input_data_config
+from timm.data import create_transform, resolve_data_config
 from timm.models._hub import save_for_hf
 from torch import Tensor
 
 from .._core.files import read_text
 from ..task import Task
 from .adapter import MULTI_LABEL, Adapter, Pixels
+from .checkpoints import read_checkpoint
+
+# Since 1.1, timm records the arguments that a model was built with, such as its input size.
+_input_config = getattr(timm.data, "resolve_input_data_config", timm.data.resolve_model_data_config)
 
 
 class TimmAdapter(Adapter):
@@ -30,15 +37,31 @@ class TimmAdapter(Adapter):
         config = self.model.pretrained_cfg
         return config.get("file") or config.get("hf_hub_id")
 
-    def preprocess(self, images: list[Image.Image]) -> Tensor:
-        config = resolve_input_data_config(self.model)
-        if config["input_size"][0] == 1:
-            images = [image.convert("L") for image in images]
-        transform = create_transform(**config)
-        return torch.stack([transform(image) for image in images])
+    @cached_property
+    def _resize(self) -> Any:
+        return create_transform(**_input_config(self.model), use_prefetcher=True)  # stops at uint8
+
+    def prepare(self, image: Image.Image) -> np.ndarray:
+        return self._resize(image.convert("L") if self._pixels.mean.numel() == 1 else image)
+
+    def collate(self, prepared: list[np.ndarray]) -> Tensor:
+        mean, std = (values[:, None, None] for values in (self._pixels.mean, self._pixels.std))
+        return torch.from_numpy(np.stack(prepared)).float().div_(255).sub_(mean).div_(std)
+
+    @cached_property
+    def _pixels(self) -> Pixels:
+        return self.pixels()
+
+    def with_weights(self, state: dict[str, Tensor], arguments: dict[str, Any]) -> Adapter:
+        config = resolve_data_config(arguments, model=self.model)
+        if config["input_size"] != resolve_data_config(model=self.model)["input_size"]:
+            self.model.pretrained_cfg.update(test_input_size=None, test_crop_pct=None)
+        self.model.pretrained_cfg.update(config)
+        self.model.load_state_dict(state)
+        return replace(self)
 
     def pixels(self) -> Pixels:
-        config = resolve_input_data_config(self.model)
+        config = _input_config(self.model)
         mean, std = torch.tensor(config["mean"]), torch.tensor(config["std"])
         return Pixels(tuple(config["input_size"][1:]), mean, std, config["interpolation"])
 
@@ -50,7 +73,7 @@ class TimmAdapter(Adapter):
             config.update(input_size=(config["input_size"][0], size, size), test_input_size=None)
         if not crop:
             config.update(crop_pct=1.0, test_crop_pct=None)
-        return self
+        return replace(self)  # without what this one has cached
 
     def state_(self, task: Task) -> None:
         self.model.pretrained_cfg["label_names"] = list(task.names) if task.named else None
@@ -68,7 +91,10 @@ class TimmAdapter(Adapter):
 
     @classmethod
     def load(cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any) -> "TimmAdapter":
+        if pretrained and not (folder / "model.safetensors").exists():  # a pickle is never left to a library
+            args["pretrained_cfg_overlay"] = {"state_dict": read_checkpoint(folder / "pytorch_model.bin").state}
         model = timm.create_model(f"local-dir:{folder}", pretrained=pretrained, num_classes=classes, **args)
+        model.pretrained_cfg.pop("state_dict", None)
         return cls(model, problem_type=json.loads(read_text(folder / "config.json")).get("problem_type"))
 
     @classmethod

@@ -12,6 +12,7 @@ from PIL import Image
 from .._core.errors import InputError, explained, listed
 from ..task import Task
 from .adapter import MULTI_LABEL, Adapter, Inputs, Pixels
+from .pinned import loaded_revision
 
 
 class TransformersAdapter(Adapter):
@@ -34,7 +35,7 @@ class TransformersAdapter(Adapter):
         if not self.origin():
             raise InputError("This model was built from a config, so it has no preprocessing. Pass image_processor=.")
         with explained(f"Cannot load the image processor of {self.origin()}", "Pass image_processor=."):
-            revision = getattr(self.model.config, "_commit_hash", None)
+            revision = None if Path(str(self.origin())).is_dir() else loaded_revision(self.model, str(self.origin()))
             return transformers.AutoImageProcessor.from_pretrained(
                 self.origin(), revision=revision, trust_remote_code=False
             )
@@ -44,10 +45,25 @@ class TransformersAdapter(Adapter):
         config = getattr(self.model.config, "pretrained_cfg", None) or self.model.timm_model.pretrained_cfg
         return {key: value for key, value in config.items() if key not in ("file", "source", "num_classes")}
 
-    def preprocess(self, images: list[Image.Image]) -> Inputs:
-        if getattr(self.model.config, "num_channels", 3) == 1:
-            images = [image.convert("L") for image in images]
-        return dict(self.processor(images, return_tensors="pt"))
+    def prepare(self, image: Image.Image) -> Image.Image:
+        return image.convert("L") if getattr(self.model.config, "num_channels", 3) == 1 else image
+
+    def collate(self, prepared: list[Image.Image]) -> Inputs:
+        return dict(self.processor(prepared, return_tensors="pt"))
+
+    def with_weights(self, state: dict[str, torch.Tensor], arguments: dict[str, Any]) -> Adapter:
+        origin = self.origin()
+        options = {
+            "config": self.model.config,
+            "state_dict": state,
+            "dtype": torch.float32,
+            "output_loading_info": True,
+        }
+        model, report = type(self.model).from_pretrained(None, **options)  # it knows the weights' older names
+        if report["missing_keys"]:
+            raise ValueError(f"it has no weights for {listed(sorted(report['missing_keys']), 3)}")
+        model.config.name_or_path = origin
+        return replace(self, model=model)
 
     def sample_inputs(self) -> Inputs:
         if self._has_processor():
@@ -125,7 +141,7 @@ class TransformersAdapter(Adapter):
             folder,
             config=config,
             dtype=torch.float32,
-            use_safetensors=True,
+            weights_only=True,
             trust_remote_code=False,
             ignore_mismatched_sizes=classes is not None,
             output_loading_info=True,

@@ -13,6 +13,7 @@ from .._version import __version__
 from ..calibration import Calibration
 from ..export.card import describe_prior
 from ..metrics.sums import Options
+from ..models.classifier import Classifier
 from ..task import HeldOut, Predictions
 from .results import Report, View
 
@@ -30,7 +31,9 @@ class Scoring:
         Options(None, self.n_bins, self.tace_bins, self.uce_bins)  # refused now, not after the forward pass
 
 
-def measured(model: str, held_out: HeldOut[Predictions], calibration: Calibration | None, scoring: Scoring) -> Report:
+def measured(
+    model: Classifier | None, held_out: HeldOut[Predictions], calibration: Calibration | None, scoring: Scoring
+) -> Report:
     """The scored rows as the model answers them, with its calibration if it has one."""
     logits = held_out.scored.logits if calibration is None else calibration(held_out.scored.logits)
     intervals = metrics.intervals(logits=logits, seed=scoring.seed, **_arguments(held_out, scoring))
@@ -39,7 +42,7 @@ def measured(model: str, held_out: HeldOut[Predictions], calibration: Calibratio
 
 
 def compared(
-    model: str,
+    model: Classifier | None,
     held_out: HeldOut[Predictions],
     calibration: Calibration,
     others: Mapping[str, Calibration],
@@ -105,14 +108,15 @@ def _view(
     return View(title, intervals, reliability, {"Average precision": metrics.average_precision(**rows)}, curves)
 
 
-def _facts(model: str, held_out: HeldOut[Predictions], scoring: Scoring) -> dict[str, Any]:
+def _facts(model: Classifier | None, held_out: HeldOut[Predictions], scoring: Scoring) -> dict[str, Any]:
     """The parts of `report.json` that every run has."""
     roles = {"calibration": ("Fitted", held_out.calibration), "scored": ("Scored", held_out.scored)}
     used = {role: (verb, rows) for role, (verb, rows) in roles.items() if rows is not None}
     counts_from = held_out.counts_origin
     return {
-        "model": model,
+        "model": "Saved predictions" if model is None else model.name,
         "dataset": held_out.name,
+        "commits": {"model": model.commit if model else None, "dataset": held_out.commit},
         "multi_label": held_out.task.multi_label,
         "splits": {role: {"source": rows.origin, "rows": rows.scores.rows} for role, (_, rows) in used.items()},
         "class_counts_source": counts_from,

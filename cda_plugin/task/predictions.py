@@ -63,6 +63,7 @@ class HeldOut(Generic[Rows]):
     Attributes:
         name: The data set or file.
         calibration: None where `scored` is the only held-out split.
+        commit: The data set's, if it is on the Hub.
     """
 
     name: str
@@ -71,6 +72,7 @@ class HeldOut(Generic[Rows]):
     scored: Rows
     class_counts: Tensor | None = None
     counts_origin: str | None = None
+    commit: str | None = None
 
     @property
     def parts(self) -> list[Rows]:

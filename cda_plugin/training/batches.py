@@ -35,23 +35,25 @@ class Augmentation:
 
 
 def augmented_images(student: Classifier, train: Split, augmentation: Augmentation, batching: Batching) -> Lessons:
-    pixels = student.library.pixels()
+    pixels, device = student.library.pixels(), batching.process.device
     if max(pixels.size) <= SMALL_IMAGE_SIDE and augmentation.auto_augment is None:
 
         def as_bytes(inputs: Inputs) -> Tensor:
             batch = inputs if isinstance(inputs, Tensor) else inputs["pixel_values"]
             return ((batch.permute(0, 2, 3, 1) * pixels.std + pixels.mean) * 255).round().clamp(0, 255).byte()
 
-        images = forward_pass(student, train, replace(batching, batch_size=256), as_bytes).values.to(
-            batching.process.device
-        )
+        images = forward_pass(student, train, replace(batching, batch_size=256), as_bytes).values.to(device)
         return Lessons(
             student.model, SmallImages(images, pixels.mean, pixels.std, augmentation.crop_padding, augmentation.flip)
         )
 
     from timm.data import create_transform
 
-    with explained(f"auto_augment is {augmentation.auto_augment!r}", "Use one of timm's policies, such as rand-m9."):
+    with explained(
+        f"auto_augment is {augmentation.auto_augment!r}",
+        "Use one of timm's policies, such as rand-m9.",
+        also=(AssertionError, KeyError),
+    ):
         transform = create_transform(
             (len(pixels.mean), *pixels.size),
             is_training=True,
@@ -65,7 +67,8 @@ def augmented_images(student: Classifier, train: Split, augmentation: Augmentati
         )
     shortest_side = round(max(pixels.size) * (_WIDEST_CROP / _SMALLEST_CROP) ** 0.5)
     return Lessons(
-        student.model, LargeImages(train, transform, shortest_side, batching.workers, grey=len(pixels.mean) == 1)
+        student.model,
+        LargeImages(train, transform, shortest_side, batching.workers, device, grey=len(pixels.mean) == 1),
     )
 
 

@@ -30,7 +30,10 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
-    with explained(f"Cannot read {path}", "Remove it to train from the start."), safe_open(path, "pt") as file:
+    with (
+        explained(f"Cannot read {path}", "Remove it to train from the start.", also=(KeyError, TypeError)),
+        safe_open(path, "pt") as file,
+    ):
 
         def unpacked(value: Any) -> Any:
             if not isinstance(value, dict):

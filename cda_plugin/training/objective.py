@@ -11,7 +11,7 @@ from .._core.errors import InputError, check_choice
 from ..calibration.fit import FitOptions, fit
 from ..data.batches import Batching
 from ..data.split import Split
-from ..export.folder import load_classifier
+from ..export.folder import ModelSource
 from ..losses import CDADistillationLoss
 from ..losses.registry import LOSSES
 from ..models.adapter import Pixels, logits_for
@@ -67,7 +67,7 @@ class Distillation:
         label_map: LabelMap | None = None,
     ) -> "Distillation":
         """`student` is the pixels that the student sees, or its training rows if it sees only their features."""
-        teacher, task, device = load_classifier(teaching.teacher)[0], held_out.task, batching.process.device
+        teacher, task, device = ModelSource(teaching.teacher).load()[0], held_out.task, batching.process.device
         teacher.model.requires_grad_(False).to(device)
         if teacher.task.classes != task.classes:
             raise InputError(

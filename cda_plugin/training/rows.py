@@ -52,7 +52,7 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
     if cuts.long_tail_ratio is not None:
         train = _long_tail(train, task, cuts.long_tail_ratio, cuts)
     counts = tally(train.labels(task), task.classes).double()
-    held_out = HeldOut(public_name(source.dataset), task, calibration, scored, counts, train.origin)
+    held_out = HeldOut(public_name(source.dataset), task, calibration, scored, counts, train.origin, source.commit)
     return train, held_out if calibration is not None else halved(held_out, scored.labels(task), cuts.data_seed)
 
 

@@ -66,7 +66,11 @@ class Optimisation:
         from timm.optim import create_optimizer_v2
         from timm.scheduler import create_scheduler_v2
 
-        with explained(f"optimizer is {self.optimizer!r}", "Use one of timm's, such as adamw, sgd or momentum."):
+        with explained(
+            f"optimizer is {self.optimizer!r}",
+            "Use one of timm's, such as adamw, sgd or momentum.",
+            also=(AssertionError,),
+        ):
             optimizer = create_optimizer_v2(module, self.optimizer, self.lr, self.weight_decay, self.momentum)
         return optimizer, create_scheduler_v2(
             optimizer,

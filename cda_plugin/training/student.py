@@ -1,6 +1,7 @@
 """The model that a run trains."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from .._core.errors import InputError
 from .._core.files import public_name
 from ..export.folding import assign_, heads_of
 from ..models.classifier import Classifier
+from ..models.downloads import commit_of
 from ..models.loading import load_model
 from ..task import Task
 from .batches import SMALL_IMAGE_SIDE
@@ -17,6 +19,7 @@ from .batches import SMALL_IMAGE_SIDE
 @dataclass(frozen=True)
 class Student:
     model: str
+    model_revision: str | None = None
     mode: str = "finetune"
     model_args: dict[str, Any] = field(default_factory=dict)
     cifar_stem: bool = False
@@ -25,14 +28,14 @@ class Student:
 
     def built(self, task: Task) -> Classifier:
         """With a head for the task's classes, and a config that names them."""
-        adapter = load_model(self.model, task.classes, self.mode != "scratch", **self.model_args)
+        adapter = load_model(self.model, task.classes, self.mode != "scratch", self.model_revision, **self.model_args)
         small = self.image_size is not None and self.image_size <= SMALL_IMAGE_SIDE
         adapter = adapter.resized(self.image_size, crop=self.center_crop and not small)
         if self.cifar_stem:
             from ..models.cifar_stem import use_cifar_stem
 
             use_cifar_stem(adapter)
-        base = Classifier(adapter.model, adapter, public_name(self.model))
+        base = Classifier(adapter.model, adapter, public_name(self.model), commit_of(Path(adapter.origin() or "")))
         if base.task.classes != task.classes:
             raise InputError(f"{base.name} cannot be given a head for {task.classes} classes. Use another model.")
         if self.mode != "scratch":

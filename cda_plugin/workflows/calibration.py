@@ -15,8 +15,9 @@ from ..calibration.fit import FitOptions, fit
 from ..calibration.methods import METHODS, usable_methods
 from ..data.batches import Batching
 from ..data.cuts import halved
+from ..data.folders import UNSPLIT
 from ..data.roles import unlabelled_split
-from ..data.sources import UNSPLIT, DataSource
+from ..data.sources import DataSource
 from ..data.split import Split
 from ..export.card import Card
 from ..export.folder import export
@@ -24,7 +25,7 @@ from ..export.hub import Destination
 from ..io.class_values import read_class_values
 from ..io.predictions import FILE_NAME, write_predictions
 from ..models.classifier import Classifier
-from ..models.loading import credit_for
+from ..models.credit import credit_for
 from ..models.predict import forward_pass
 from ..report.card import with_results
 from ..report.page import write_report
@@ -33,7 +34,7 @@ from ..report.scoring import Scoring, compared
 from ..task import HeldOut, Predictions
 from ..task.doubts import check_matching
 from .config import CalibrateConfig, FitSettings
-from .evaluation import model_name, open_inputs, predicted
+from .evaluation import open_inputs, predicted
 
 
 def calibrate(config: CalibrateConfig) -> Report | None:
@@ -59,7 +60,7 @@ def calibrate(config: CalibrateConfig) -> Report | None:
         with collected_warnings() as doubts:
             check_matching(held_out.parts)
         held_out = _divided(held_out, scoring.seed)
-        calibration, report = fit_and_score(model_name(classifier), held_out, options, deployed, scoring, doubts)
+        calibration, report = fit_and_score(classifier, held_out, options, deployed, scoring, doubts)
         if earlier is not None:
             report = report.noting("The model's earlier calibration is replaced, so Before is the model without it.")
         credit = credit_for(classifier.adapter if classifier else None)
@@ -73,7 +74,10 @@ def checked_destination(config: FitSettings) -> Destination | None:
         return None
     if config.model is None:
         raise InputError("--push-to-hub needs a model to push. Pass --model.")
-    return Destination(config.push_to_hub, not config.public, config.revision, config.create_pr).checked()
+    if config.public and config.private:
+        raise InputError("Both --public and --private are given. Pass one of them.")
+    private = config.private if config.private or config.public else None
+    return Destination(config.push_to_hub, private, config.revision, config.create_pr).checked()
 
 
 def aim(config: FitSettings, rows: HeldOut[Any]) -> tuple[FitOptions, Split | None]:
@@ -112,7 +116,7 @@ def _divided(held_out: HeldOut[Predictions], seed: int) -> HeldOut[Predictions]:
 
 
 def fit_and_score(
-    model: str,
+    classifier: Classifier | None,
     held_out: HeldOut[Predictions],
     options: FitOptions,
     deployed: Tensor | None,
@@ -132,7 +136,7 @@ def fit_and_score(
             method: calibration if method == options.method else fit(rows, replace(options, method=method))
             for method in usable_methods(bool(rows.task.multi_label), options.class_counts is not None)
         }
-    return calibration, compared(model, held_out, calibration, others, scoring).warning(doubts + fit_doubts)
+    return calibration, compared(classifier, held_out, calibration, others, scoring).warning(doubts + fit_doubts)
 
 
 def write_results(
@@ -157,5 +161,6 @@ def pushed(report: Report, destination: Destination | None, output: Path) -> Rep
     if destination is None:
         return report
     model = output / "model"
-    url = destination.push(model, f"The export in {model} is whole. Retry with: {destination.retry_command(model)}")
-    return report.noting(f"Pushed to {url}")
+    with collected_warnings() as said:
+        url = destination.push(model, f"The export in {model} is whole. Retry with: {destination.retry_command(model)}")
+    return report.noting(f"Pushed to {url}", *said)

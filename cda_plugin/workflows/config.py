@@ -65,13 +65,16 @@ class DataSettings(Settings):
     label_map: Path | dict[Any, int | str] | None = _option(
         None, "From the data's classes to the model's: a JSON object, or a table of two columns."
     )
+    model_revision: str | None = _option(None, "The Hub branch, tag or commit of the model.", "Hub")
+    dataset_revision: str | None = _option(None, "The Hub branch, tag or commit of the data set.", "Hub")
     dataset_config: str | None = _option(None, "The data set's configuration.")
     image_column: str | None = _option(None, "The column of images, where there is a choice.")
     label_column: str | None = _option(None, "The column of labels, where there is a choice.")
     train_split: str | None = _option(None, "The split that class counts come from.")
     test_split: str | None = _option(None, "The split to score.")
-    batch_size: Positive = _option(64, "Images in a forward pass.")
-    workers: Annotated[int, Field(ge=0)] | None = _option(None, "Processes that decode images.")
+    batch_size: Positive | None = _option(None, "Images in a forward pass. Default: what proves fastest.", "Speed")
+    channels_last: bool | None = _option(None, "true or false. Default: what proves fastest.", "Speed")
+    workers: Annotated[int, Field(ge=0)] | None = _option(None, "Processes that decode images.", "Speed")
     n_bins: Positive = _option(10, "Bins of the calibration errors.", "Report")
     tace_bins: Positive | None = None
     uce_bins: Positive | None = None
@@ -87,6 +90,7 @@ class FitSettings(DataSettings):
     unlabelled: Text | None = _option(None, "Images from deployment, to estimate those shares.", "Fit")
     push_to_hub: str | None = _option(None, "Upload the model to this repo, as one commit.", "Hub")
     public: bool = _option(False, "Make a new repo public.", "Hub")
+    private: bool = _option(False, "Stop if the repo exists and is public.", "Hub")
     revision: str | None = _option(None, "The branch to push to.", "Hub")
     create_pr: bool = _option(False, "Open a pull request instead of committing.", "Hub")
 
@@ -94,6 +98,7 @@ class FitSettings(DataSettings):
 class EvaluateConfig(DataSettings):
     predictions: Path | None = _option(None, "Saved scores and labels: npz, safetensors, Parquet, CSV.", None)
     output: Path | None = _option(None, "A new or empty folder for the report and the logits.", None)
+    weights: Path | None = _option(None, "A checkpoint for --model, such as model_best.pth.tar.", None)
     scores: Annotated[Literal["logits", "probs"] | None, AnyCase] = _option(
         None, "What --predictions holds: logits or probs."
     )
@@ -136,7 +141,8 @@ class TrainConfig(FitSettings):
     epochs: Positive = 10
     max_steps: Positive | None = None
     accumulation_steps: Positive = 1
-    eval_batch_size: Positive = 64
+    batch_size: Positive = 64
+    eval_batch_size: Positive | None = None
     optimizer: Annotated[str, AnyCase] = "adamw"
     lr: Annotated[float, Field(gt=0)] = 1e-4
     momentum: Annotated[float, Field(ge=0)] = 0.9

@@ -11,7 +11,7 @@ from ..calibration import Calibration
 from ..data.batches import Batching
 from ..data.roles import Roles, held_out_splits
 from ..data.sources import DataSource
-from ..export.folder import load_classifier
+from ..export.folder import ModelSource
 from ..io.class_values import read_class_values, read_label_map
 from ..io.predictions import FILE_NAME, read_predictions, write_predictions
 from ..io.score_columns import Columns
@@ -39,7 +39,7 @@ def evaluate(config: EvaluateConfig) -> Report | None:
             check_matching(held_out.parts)
         held_out = replace(held_out, scored=_not_fitted(held_out.scored, calibration))
         on_device = held_out.map(lambda part: part.to(process.device))
-        report = measured(model_name(classifier), on_device, calibration, scoring).warning(doubts)
+        report = measured(classifier, on_device, calibration, scoring).warning(doubts)
         if folder is not None:
             write_predictions(folder / FILE_NAME, held_out)
             write_report(report, folder)
@@ -52,8 +52,10 @@ def open_inputs(config: EvaluateConfig) -> tuple[Classifier | None, Calibration 
         raise InputError("Both --predictions and --dataset are given. Pass one of them.")
     if config.predictions is None and (config.model is None or config.dataset is None):
         raise InputError("Nothing to run. Pass --model and --dataset, or --predictions.")
+    if config.weights is not None and config.model is None:
+        raise InputError("--weights needs the architecture too. Pass --model, such as resnet18.")
     label_map = read_label_map(config.label_map)
-    classifier, calibration = (None, None) if config.model is None else load_classifier(config.model)
+    classifier, calibration = (None, None) if config.model is None else config.part(ModelSource).load()
     rows: HeldOut[Any]
     if config.predictions is not None:
         rows = read_predictions(
@@ -76,10 +78,6 @@ def predicted(classifier: Classifier | None, rows: HeldOut[Any], batching: Batch
         return rows
     classifier.model.to(batching.process.device)
     return rows.map(lambda split: predict(classifier, split, rows.task, batching))
-
-
-def model_name(classifier: Classifier | None) -> str:
-    return "Saved predictions" if classifier is None else classifier.name
 
 
 def _not_fitted(rows: Predictions, calibration: Calibration | None) -> Predictions:

@@ -17,7 +17,8 @@ MAX_RECIPE_BYTES = 1 << 20
 # Settings that leave the weights as they are, and so may differ on a restart.
 _FREE_TO_CHANGE = {
     "output", "workers", "eval_batch_size", "checkpoint_seconds", "log_with", "method", "target_prior",
-    "unlabelled", "n_bins", "tace_bins", "uce_bins", "push_to_hub", "public", "revision", "create_pr",
+    "unlabelled", "n_bins", "tace_bins", "uce_bins", "push_to_hub", "public", "revision", "create_pr", "private",
+    "channels_last",
 }  # fmt: skip
 
 

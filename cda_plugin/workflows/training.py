@@ -8,12 +8,12 @@ from torch import Tensor
 
 from .._core.errors import InputError, collected_warnings
 from .._core.process import this_process
-from ..data.batches import Batching
+from ..data.batches import Batching, check_images
 from ..data.roles import Roles
 from ..data.sources import DataSource
 from ..export.card import Card
 from ..io.class_values import read_label_map
-from ..models.loading import Credit, credit_for
+from ..models.credit import Credit, credit_for
 from ..report.results import Report
 from ..report.scoring import Scoring
 from ..task.doubts import check_matching
@@ -38,13 +38,15 @@ def train(config: TrainConfig) -> Report | None:
     options, unlabelled = aim(config, rows)
     schedule, optimisation = config.part(Schedule, rows=len(images)), config.part(Optimisation)
     accelerator = config.part(Running).accelerator(schedule, whole_model=student.mode != "head")
-    batching = Batching(config.eval_batch_size, config.workers, this_process())
+    batching = config.part(Batching, batch_size=config.eval_batch_size, process=this_process())
     scoring = config.part(Scoring)
     label_loss = config.part(LabelLoss).built(rows.class_counts, bool(rows.task.multi_label))
 
     set_seed(schedule.seed)
     classifier = student.built(rows.task)
     optimisation.built(classifier.model.to(accelerator.device), schedule)  # a wrong name is refused now
+    for split in [*rows.parts, *filter(None, [unlabelled])]:
+        check_images(split, classifier.library, batching)
     labels, main = images.labels(rows.task).to(accelerator.device), accelerator.is_main_process
     accelerator.wait_for_everyone()
     with running(output, recipe_text(config), digest(images, rows.task)) if main else nullcontext() as folder:
@@ -78,7 +80,7 @@ def train(config: TrainConfig) -> Report | None:
         with collected_warnings() as doubts:
             check_matching(held_out.parts, stop=False)
         card = Card(credit, destination.repo_id if destination else None)
-        calibration, report = fit_and_score(classifier.name, held_out, options, deployed, scoring, doubts)
+        calibration, report = fit_and_score(classifier, held_out, options, deployed, scoring, doubts)
         report = write_results(folder, classifier, held_out, calibration, report, card)
     return pushed(report, destination, output)
 

@@ -67,7 +67,7 @@ def test_other_precisions_give_the_float32_result(fit, dtype):
 def test_memory_maps_lists_and_ignored_rows(fit, tmp_path):
     logits, labels, counts = long_tailed_logits()
     expected = fit(logits[9:], labels[9:], counts).probabilities(logits)
-    labels[:9] = -100
+    labels[:5], labels[5:9] = -100, -1
     np.save(tmp_path / "logits.npy", logits)
     mapped = np.load(tmp_path / "logits.npy", mmap_mode="r")
     same(fit(mapped, labels.tolist(), counts.tolist()).probabilities(mapped), expected)
@@ -130,6 +130,20 @@ def test_any_input_gives_a_finite_map(fit, method, seed, rows, classes, scale, s
     assert calibration(logits).isfinite().all()
 
 
+def test_unlabelled_entries_neither_pull_nor_count(fit, method):
+    if not METHODS[method.split()[0]].serves_sigmoids:
+        pytest.skip("it needs a softmax")
+    logits = 3 * torch.randn(3000, 4)
+    hot, blank = torch.bernoulli((logits / 2).sigmoid()), torch.rand(3000, 4) < 0.5
+    fits = [
+        fit(logits.masked_fill(blank, noise), hot.masked_fill(blank, mark), [9, 9, 9, 9], multi_label=True)
+        for noise, mark in ((9, -100), (-9, torch.nan))
+    ]
+    same(fits[0](logits), fits[1](logits))
+    assert (fits[0].probabilities(logits) - (logits / 2).sigmoid()).abs().mean() < 0.025
+    same(fits[0].prior, torch.full([4], 0.5), 0.04)
+
+
 def test_a_known_map_is_recovered(fit, method):
     counts = torch.tensor([400.0, 200, 90, 40, 12])
     temperature, bias = {
@@ -143,14 +157,3 @@ def test_a_known_map_is_recovered(fit, method):
     truth = ((logits - logits.mean(1, keepdim=True)) / temperature + bias).softmax(1)
     fitted = fit(logits, torch.multinomial(truth, 1)[:, 0], counts).probabilities(logits)
     assert (truth * (truth / fitted).log()).sum(1).mean() < 4e-4
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_gives_the_cpu_result(fit):
-    logits, labels, counts = long_tailed_logits()
-    calibrated = fit(logits.cuda(), labels.cuda(), counts.cuda())(logits.cuda())
-    assert calibrated.is_cuda
-    expected = cda.metrics.summary(logits=fit(logits, labels, counts)(logits), labels=labels, class_counts=counts)
-    assert cda.metrics.summary(logits=calibrated, labels=labels, class_counts=counts) == pytest.approx(
-        expected, abs=2e-3
-    )

@@ -10,13 +10,15 @@ from cda_plugin.data.images import read_image
     [
         ("grey.png", Image.new("L", (4, 4), 90), (90, 90, 90)),
         ("cmyk.tiff", Image.new("CMYK", (4, 4), (0, 255, 255, 0)), (255, 0, 0)),
-        ("clear.png", Image.new("RGBA", (4, 4), (0, 0, 0, 0)), (255, 255, 255)),
-        ("half.png", Image.new("LA", (4, 4), (0, 128)), (127, 127, 127)),
+        ("clear.png", Image.new("RGBA", (4, 4), (9, 8, 7, 0)), (9, 8, 7)),
+        ("half.png", Image.new("LA", (4, 4), (20, 128)), (20, 20, 20)),
         ("palette.gif", Image.new("RGB", (4, 4), (0, 0, 255)).convert("P"), (0, 0, 255)),
         ("deep.png", Image.new("I;16", (4, 4), 0x4000), (64, 64, 64)),
+        ("int.tiff", Image.new("I", (4, 4), 0x4000), (64, 64, 64)),
+        ("float.tiff", Image.new("F", (4, 4), 0.25), (64, 64, 64)),
     ],
 )
-def test_images_look_as_in_a_viewer(tmp_path, file, image, colour):
+def test_images_are_read_in_eight_bits_without_transparency(tmp_path, file, image, colour):
     image.save(tmp_path / file)
     assert read_image(tmp_path / file).getpixel((0, 0)) == colour
 
@@ -30,3 +32,10 @@ def test_exif_rotation_reduced_decoding_and_the_pixel_limit(tmp_path, monkeypatc
     monkeypatch.setattr("cda_plugin.data.images.MAX_PIXELS", 1000)
     with pytest.raises(InputError, match="the limit is 1,000"):
         read_image(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize(("mode", "value"), [("I", 200), ("I", 1 << 30), ("I", -5), ("F", 900.0), ("F", float("nan"))])
+def test_deep_pixels_of_unknown_range_stop(tmp_path, mode, value):
+    Image.new(mode, (4, 4), value).save(tmp_path / "scan.tiff")
+    with pytest.raises(InputError, match=r"scan\.tiff has 32-bit pixels"):
+        read_image(tmp_path / "scan.tiff")

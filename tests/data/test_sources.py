@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 from PIL import Image
-from support.files import written
+from support.files import SAVED_AS, written
 
 from cda_plugin import InputError
 from cda_plugin.data.sources import DataSource
@@ -24,3 +26,61 @@ def test_a_class_called_train_is_a_class(tmp_path):
         (tmp_path / name).mkdir()
         Image.new("RGB", (4, 4)).save(tmp_path / name / "A.PNG")
     assert DataSource(str(tmp_path)).open()["images"].features["label"].names == ["bus", "train"]
+
+
+ROWS = {"train": [("a", "cat"), ("b", "dog")], "validation": [("c", "dog")], "test": [("d", "cat")]}
+
+
+def put(folder, *files):
+    for file in files:
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4)).save(folder / file, "PNG")
+
+
+def opened(folder):
+    """Each split's file stems and class names."""
+    return {
+        name: [(Path(row["image"]).stem, split.features["label"].int2str(row["label"])) for row in split]
+        for name, split in DataSource(str(folder)).open().items()
+        if "label" in split.features
+    }
+
+
+@pytest.mark.parametrize("form", [form for form in SAVED_AS if form not in ("upper case", "decimal commas")])
+@pytest.mark.parametrize("one_table", [False, True])
+def test_tables_of_paths_and_labels(tmp_path, form, one_table):
+    put(tmp_path, *(f"images/{stem}.png" for stem in "abcd"))
+    lines = {
+        split: "".join(f"images/{stem}.png,{label},{split}\n" for stem, label in rows) for split, rows in ROWS.items()
+    }
+    for name, text in ({"labels": "".join(lines.values())} if one_table else lines).items():
+        written(tmp_path / f"{name}.csv", SAVED_AS[form](f"File Name,Label,{'split' if one_table else 'site'}\n{text}"))
+    written(tmp_path / "notes.csv", "a,b\n1,2,3,4,5\n")
+    assert opened(tmp_path) == ROWS
+    (tmp_path / "images/d.png").unlink()
+    with pytest.raises(InputError, match=r"row \d: there is no image .*d\.png"):
+        opened(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "layout", ["{split}/{label}", "archive/{split}/{label}", "{split}/{split}/{label}", "{split}/{label}/images"]
+)
+def test_splits_and_classes_at_other_depths(tmp_path, layout):
+    for split, rows in ROWS.items():
+        put(tmp_path, *(f"{layout.format(split=split, label=label)}/{stem}.png" for stem, label in rows))
+    assert opened(tmp_path) == ROWS
+
+
+def test_a_folder_of_images_with_an_annotation_file(tmp_path):
+    put(tmp_path, "train/cat/a.png", "train/dog/b.png", "validation/images/c.png", "test/images/d.png")
+    written(tmp_path / "validation/val_annotations.txt", "c.png\tdog\t0\t0\t3\t3\n")
+    assert opened(tmp_path) == {name: ROWS[name] for name in ("train", "validation")}
+    put(tmp_path, "validation/images/e.png")
+    with pytest.raises(InputError, match=r"class of each file, such as e\.png"):
+        opened(tmp_path)
+
+
+def test_images_that_cannot_be_opened_are_never_dropped_unseen(tmp_path):
+    put(tmp_path, "cat/a.png", "dog/b.png", "dog/c.HEIC", "dog/d.heic", "dog/Thumbs.db")
+    with pytest.raises(InputError, match="holds 2 images that Pillow cannot open"):
+        opened(tmp_path)

@@ -7,7 +7,9 @@ from http.server import ThreadingHTTPServer
 import pytest
 from huggingface_hub import ModelCard
 from support.commands import python
-from support.hub import TOKEN, Handler
+from support.data import write_swatches
+from support.hub import COMMIT, TOKEN, Handler, Repo
+from support.models import palette, save_palette_model
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def hub(tmp_path):
             "HF_HUB_CACHE": str(tmp_path / "home/hub"),
             "HF_HUB_DISABLE_XET": "1",
         }
-        server.run = lambda script: json.loads(python("-c", script, **environment).splitlines()[-1])
+        server.run = lambda script, **more: json.loads(python("-c", script, **environment | more).splitlines()[-1])
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -104,3 +106,79 @@ print(json.dumps(results))
         "nll"
     ]
     assert card.data.base_model is None
+
+
+def files_in(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_a_push_replaces_the_old_model_waits_out_errors_and_respects_privacy(hub):
+    stale = [
+        "adapter_config.json",
+        "adapter_model.safetensors",
+        "pytorch_model.bin",
+        "model-00001-of-00002.safetensors",
+    ]
+    hub.repos["me/lora"] = Repo(
+        True, dict.fromkeys([*stale, "notes.txt", "runs/adapter_config.json"], b"{}"), hiccups=[429, 503]
+    )
+    hub.repos["me/open"], hub.repos["me/refused"] = Repo(False), Repo(False)
+    refusal = hub.run("""
+import json, pytest, cda_plugin as cda
+from support.models import tiny_timm
+wrapper = cda.CDATemperatureWrapper(tiny_timm(), calibration=cda.Calibration([2, 1.5, 1]))
+wrapper.push_to_hub("me/lora", private=True)
+with pytest.warns(cda.CalibrationWarning, match="is public"):
+    wrapper.push_to_hub("me/open")
+refusal = pytest.raises(cda.InputError, wrapper.push_to_hub, "me/refused", private=True)
+print(json.dumps(str(refusal.value)))
+""")
+    repo = hub.repos["me/lora"]
+    assert repo.commits == ["main"]
+    assert set(repo.files) == set(hub.repos["me/open"].files) | {"notes.txt", "runs/adapter_config.json"}
+    assert "exists and is public" in refusal
+    assert not hub.repos["me/refused"].files
+
+
+def test_a_pinned_model_takes_everything_from_its_revision_and_nothing_needless(hub, tmp_path):
+    old, names = "ab" * 20, list("abc")
+    pinned = files_in(save_palette_model(tmp_path / "old", palette(3), names))
+    latest = files_in(save_palette_model(tmp_path / "new", 0.9 * palette(3), names))
+    latest["preprocessor_config.json"] = pinned["preprocessor_config.json"].replace(b": 8", b": 24")
+    pinned |= dict.fromkeys(["checkpoint-9/model.safetensors", "pytorch_model.bin", "onnx/config.json"], b"x")
+    pinned["README.md"] = b"---\nlicense: Acme Research Licence\nlicense_link: LICENSE\n---\n"
+    hub.repos["me/base"] = repo = Repo(False, latest, older={old: pinned}, hiccups=[503])
+    data = write_swatches(tmp_path / "data", palette(3), names)
+    hub.run(f"""
+import cda_plugin as cda, transformers
+from support.commands import cda as command
+options = ["--model-revision", "{old}", "--dataset", {str(data)!r}, "--output", {str(tmp_path / "out")!r}]
+assert command("calibrate", "--model", "me/base", *options).exit_code == 0
+for revision in ("main", "{old}"):
+    model = transformers.AutoModelForImageClassification.from_pretrained("me/base", revision=revision)
+    wrapper = cda.CDATemperatureWrapper(model, calibration=cda.Calibration([1, 2, 3]))
+    wrapper.save_pretrained({str(tmp_path)!r} + "/" + revision)
+print(0)
+""")
+    for folder, side in {"out/model": 8, old: 8, "main": 24}.items():
+        assert json.loads((tmp_path / folder / "preprocessor_config.json").read_text())["size"]["height"] == side
+    assert json.loads((tmp_path / "out/report.json").read_text())["commits"]["model"] == old
+    assert set(repo.downloaded) == {"config.json", "model.safetensors", "preprocessor_config.json", "README.md"}
+    card = ModelCard.load(tmp_path / "out/model/README.md").data
+    assert (card.license, card.license_name, card.license_link) == ("other", "acme-research-licence", None)
+
+
+def test_a_model_that_timm_cached_works_offline(hub, model_folder, image_folder, tmp_path):
+    hub.repos["me/pets"] = Repo(False, files_in(model_folder) | {"README.md": b"not cached"})
+    hub.run("import timm; timm.create_model('hf-hub:me/pets', pretrained=True); print(0)")
+    report = hub.run(
+        f"""
+import json
+from cda_plugin.workflows import CalibrateConfig, calibrate
+config = CalibrateConfig(model="me/pets", dataset={str(image_folder)!r}, output={str(tmp_path / "out")!r})
+print(json.dumps(calibrate(config).to_dict()))
+""",
+        HF_HUB_OFFLINE="1",
+    )
+    assert report["before"]["accuracy"] > 0.6
+    assert report["commits"]["model"] == COMMIT

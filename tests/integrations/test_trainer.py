@@ -45,12 +45,12 @@ def test_one_batch_under_the_trainer_is_the_plain_loop():
 
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("labels", ["ids", "hot"])
-@pytest.mark.parametrize("in_batches", [False, True])
+@pytest.mark.parametrize("in_batches", [{}, {"batch_eval_metrics": True}, {"eval_do_concat_batches": False}])
 def test_trainer_metrics_equal_those_of_the_whole(kind, labels, in_batches, tmp_path):
     model, data = MODELS[kind](), rows(labels)
     model.config.output_hidden_states = True
     loss = cda.MultiLabelBCELoss() if labels == "hot" else None
-    args = arguments(tmp_path, per_device_eval_batch_size=4, batch_eval_metrics=in_batches)
+    args = arguments(tmp_path, per_device_eval_batch_size=4, **in_batches)
     trainer = Trainer(
         model, args, eval_dataset=data, compute_loss_func=loss, compute_metrics=cda.TrainerMetrics(COUNTS)
     )
@@ -148,3 +148,20 @@ def test_what_the_trainer_saves_after_the_callback_is_an_export(lora, tmp_path):
     trainer.train()
     trainer.save_model(tmp_path / "further")
     assert not (tmp_path / "further/calibration.json").exists()
+
+
+@pytest.mark.parametrize("loss", [cda.CDALabelSmoothingLoss(COUNTS), None])
+@pytest.mark.parametrize("averaged", [True, False])
+def test_several_gpus_without_a_launcher_give_the_gradient_of_one_batch(loss, averaged, tmp_path):
+    """With no GPU here, DataParallel runs one replica, but the Trainer scales as it would for two."""
+
+    def weights(gpus):
+        torch.manual_seed(0)
+        model = cda.CDATemperatureWrapper(tiny_timm())
+        args = arguments(tmp_path, per_device_train_batch_size=14 // gpus, average_tokens_across_devices=averaged)
+        trainer = Trainer(model, args, train_dataset=rows(), compute_loss_func=loss)
+        args._n_gpu, trainer._train_batch_size = gpus, 14
+        trainer.train()
+        return torch.nn.utils.parameters_to_vector(model.parameters())
+
+    assert_close(weights(2), weights(1), atol=1e-6, rtol=0)

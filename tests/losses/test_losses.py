@@ -130,6 +130,30 @@ class TestEveryLoss:
         assert value.isfinite()
         assert torch.autograd.grad(value, logits)[0].isfinite().all()
 
+    def test_minus_one_and_nan_are_unlabelled_too(self, kind):
+        (loss, target), logits = case(kind), torch.randn(5, 3)
+        expected = loss(logits[:3], target[:3])
+        target[3], target[4] = -1, torch.nan if target.is_floating_point() else -1
+        assert_close(loss(logits, target), expected)
+
+    @pytest.mark.parametrize(
+        ("mask", "dtype"), [(-1e9, torch.float32), (-65504, torch.float16), (-3e38, torch.bfloat16)]
+    )
+    def test_a_huge_negative_logit_is_a_mask(self, kind, mask, dtype):
+        (loss, target), logits = case(kind), torch.randn(5, 3).to(dtype)
+        if target.ndim == 2:
+            target[0, 1] = 0
+        results = []
+        for value in (mask, -torch.inf):
+            logits = logits.detach().index_put((torch.tensor(0), torch.tensor(1)), torch.tensor(value, dtype=dtype))
+            results.append((total := loss(logits.requires_grad_(), target), torch.autograd.grad(total, logits)))
+        assert_close(*results)
+
+    def test_function_transforms(self, kind):
+        (loss, target), logits = case(kind), torch.randn(2, 5, 3)
+        gradients = torch.func.vmap(torch.func.grad(lambda rows: loss(rows, target)))(logits)
+        assert_close(gradients[1], torch.autograd.grad(loss(rows := logits[1].requires_grad_(), target), rows)[0])
+
     def test_it_compiles_whole(self, kind):
         (loss, target), logits = case(kind), torch.randn(5, 3, requires_grad=True)
         torch.compiler.reset()
@@ -160,3 +184,12 @@ class TestEveryLoss:
 def test_misuse_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("blank", [-100, torch.nan])
+def test_an_unlabelled_entry_adds_nothing(blank):
+    logits, target = torch.randn(4, 3, requires_grad=True), torch.eye(4, 3)
+    known = torch.rand(4, 3) < 0.6
+    loss = cda.MultiLabelBCELoss()(logits, target.masked_fill(~known, blank))
+    assert_close(loss, 3 * F.binary_cross_entropy_with_logits(logits[known], target[known]))
+    assert (torch.autograd.grad(loss, logits)[0] != 0).equal(known)

@@ -224,3 +224,42 @@ def test_intervals_have_the_binomial_width_and_pairing_narrows_them():
     assert comparison.difference["accuracy"] == (0, 0, 0)
     assert comparison.difference["nll"].low > 0
     assert comparison.after["nll"].high > comparison.before["nll"].low
+
+
+@given(problems(multi_label=True), st.sampled_from([-100, -1, np.nan]), st.booleans())
+def test_unlabelled_entries_are_left_out_one_by_one(problem, blank, as_logits):
+    logits, labels = problem
+    known = np.random.default_rng(0).random(labels.shape) < 0.7
+    known[:2], labels[:2] = True, [[0], [1]]
+    probs = expit(logits)
+    rows = {"logits": logits} if as_logits else {"probs": probs}
+    rows["labels"] = np.where(known, labels, blank)
+    summary, columns = (
+        metrics.summary(**rows),
+        [(p[k], y[k]) for p, y, k in zip(probs.T, labels.T, known.T, strict=True)],
+    )
+    assert {
+        name: summary[name] for name in ("nll", "brier", "sce", "mean_average_precision", "ece", "accuracy", "micro_f1")
+    } == pytest.approx(
+        {
+            "nll": sum(-np.log(np.where(y, p, 1 - p)).mean() for p, y in columns),
+            "brier": sum(((p - y) ** 2).mean() for p, y in columns),
+            "sce": np.mean([definitions.binned(p, y, 10) for p, y in columns]),
+            "mean_average_precision": np.mean([sk.average_precision_score(y, p) for p, y in columns]),
+            "ece": definitions.binned(probs[known], labels[known], 10),
+            "accuracy": ((probs >= 0.5) == labels)[known].mean(),
+            "micro_f1": sk.f1_score(labels[known], probs[known] >= 0.5),
+        },
+        rel=1e-5,
+    )
+    assert metrics.reliability(**rows).count.sum() == known.sum()
+
+
+def test_one_hot_and_column_labels_are_single_label():
+    logits, labels, _ = long_tailed_logits()
+    expected = metrics.summary(logits=logits, labels=labels)
+    for form in (labels[:, None], torch.eye(8)[labels]):
+        assert metrics.summary(logits=logits, labels=form) == expected
+        assert metrics.accuracy(probs=logits.softmax(1), labels=form) == expected["accuracy"]
+    assert "micro_f1" in metrics.summary(logits=logits, labels=torch.eye(8)[labels], multi_label=True)
+    assert "micro_f1" in metrics.summary(probs=logits.sigmoid(), labels=torch.eye(8)[labels])

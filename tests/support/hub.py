@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +18,11 @@ class Repo:
     private: bool
     files: dict = field(default_factory=dict)
     commits: list = field(default_factory=list)
+    older: dict = field(default_factory=dict)
+    """The files of other commits, by their hashes."""
+    hiccups: list = field(default_factory=list)
+    """Status codes to answer its next commits and file requests with."""
+    downloaded: list = field(default_factory=list)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -54,10 +60,14 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"error": "Internal error"}, 500)
         if match := re.fullmatch("/api/models/(.+)/commit/(.+)", path):
             repo = self.server.repos[match[1]]
+            if repo.hiccups:
+                return self.reply({"error": "Try again"}, repo.hiccups.pop())
             repo.commits.append(self.path.partition("/commit/")[2])
             for line in map(json.loads, body.splitlines()):
                 if line["key"] == "file":
                     repo.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                elif line["key"] == "deletedFile":
+                    del repo.files[line["value"]["path"]]
             return self.reply(
                 {
                     "commitUrl": f"{url}/{match[1]}/commit/{COMMIT}",
@@ -72,19 +82,25 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/api/whoami-v2":
             known = self.headers["Authorization"] == f"Bearer {TOKEN}"
             return self.reply({"name": "me"}) if known else self.reply({"error": "Invalid token"}, 401)
-        match = re.fullmatch("(?:/api/models)?/([^/]+/[^/]+)(?:/(resolve|revision|tree)/[^/]+/?(.*))?", path)
+        match = re.fullmatch("(?:/api/models)?/([^/]+/[^/]+)(?:/(resolve|revision|tree)/([^/]+)/?(.*))?", path)
         if not match or match[1] not in self.server.repos:
             return self.reply({"error": "Not found"}, 404, X_Error_Code="RepoNotFound")
-        files = self.server.repos[match[1]].files
+        repo, action, revision, name = self.server.repos[match[1]], *match.groups()[1:]
+        if action == "resolve" and repo.hiccups:
+            return self.reply({"error": "Try again"}, repo.hiccups.pop())
+        files, commit = repo.older.get(revision, repo.files), revision if revision in repo.older else COMMIT
+        reply = partial(self.reply, **{"X-Repo-Commit": commit})
         tags = {name: hashlib.sha1(content).hexdigest() for name, content in files.items()}
-        if match[3] and match[3] not in files:
-            return self.reply({"error": "Not found"}, 404, X_Error_Code="EntryNotFound")
-        if match[2] == "resolve":
-            return self.reply(files[match[3]], ETag=f'"{tags[match[3]]}"')
-        if match[2] == "tree":
-            return self.reply(
+        if name and name not in files:
+            return reply({"error": "Not found"}, 404, X_Error_Code="EntryNotFound")
+        if action == "resolve":
+            repo.downloaded += [name] * (self.command == "GET")
+            return reply(files[name], ETag=f'"{tags[name]}"')
+        if action == "tree":
+            return reply(
                 [{"type": "file", "path": name, "size": len(files[name]), "oid": tags[name]} for name in files]
             )
-        return self.reply({"id": match[1], "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]})
+        siblings = [{"rfilename": name} for name in files]
+        return reply({"id": match[1], "sha": commit, "private": repo.private, "siblings": siblings})
 
     do_HEAD = do_GET

@@ -95,7 +95,7 @@ def pickled_weights(model):
     [
         (lambda data, model: shutil.rmtree(data), [], "There is no data set folder"),
         (lambda data, model: shutil.rmtree(model), [], "There is no model folder"),
-        (lambda data, model: pickled_weights(model), [], "pickles are never opened"),
+        (lambda data, model: pickled_weights(model), [], "holds no state dict"),
         (lambda data, model: broken_image(data), [], "dog/3.png"),
         (lambda data, model: broken_image(data), ["--workers", 1], "dog/3.png"),
         (lambda data, model: shutil.rmtree(data / "test"), [], "no held-out split"),

@@ -1,0 +1,123 @@
+"""Everything that takes tensors, as a function of the device that they are on.
+
+As a script, it sets the test device up and prints each job whose answer there is not the CPU's.
+"""
+
+import json
+import sys
+import tempfile
+import traceback
+import warnings
+from functools import partial
+
+import torch
+from torch.utils._pytree import tree_map
+
+import cda_plugin as cda
+from cda_plugin.calibration.methods import METHODS
+from cda_plugin.losses.registry import LOSSES
+from support.data import long_tailed_logits, swatch_split
+from support.models import palette, palette_model, palette_processor, stock_probabilities
+
+LOGITS, LABELS, COUNTS = long_tailed_logits(300, 5)
+LABELS[:3] = -100
+HOT = torch.bernoulli((LOGITS / 3 - 3).sigmoid(), generator=torch.Generator().manual_seed(0))
+HOT[:9, 1] = HOT[0] = -100
+NOT_METRICS = {"Comparison", "Interval", "PrecisionRecall", "Reliability", "path", "compare"}
+
+
+def loss(build, labels, device):
+    logits = LOGITS.to(device, copy=True).requires_grad_()
+    value = build(COUNTS.to(device))(logits, labels.to(device))
+    return value, torch.autograd.grad(value, logits)
+
+
+def distillation(multi_label, counts):
+    distil = cda.CDADistillationLoss(counts, multi_label=multi_label)
+    return lambda logits, labels: distil(logits, logits.flip(0), labels)
+
+
+def metric(name, labels, device):
+    options = {"class_counts": COUNTS.to(device)} if name in ("summary", "intervals") else {}
+    result = getattr(cda.metrics, name)(logits=LOGITS.to(device), labels=labels.to(device), **options)
+    return vars(result) if hasattr(result, "__dataclass_fields__") else result
+
+
+def method(name, labels, device):
+    logits, several = LOGITS.to(device), labels.ndim == 2
+    calibration = cda.fit_calibration(logits, labels.to(device), COUNTS.to(device), name, multi_label=several)
+    prior = torch.full([5], 0.2, device=device) if several else cda.estimate_prior(calibration, logits)
+    probabilities = [each.probabilities(logits) for each in (calibration, calibration.with_prior(prior))]
+    assert {each.device for each in probabilities} == {logits.device}
+    return probabilities
+
+
+def wrapper(form, device):
+    split, pixels = (
+        swatch_split((palette(3) + 0.5) / 2, "abc", 20),
+        torch.rand(30, 3, 8, 8, generator=torch.Generator().manual_seed(0)),
+    )
+    wrapped = cda.CDATemperatureWrapper(
+        palette_model(palette(3)).to(device), [9, 3, 1], image_processor=palette_processor()
+    )
+    labels = torch.arange(30) % 3
+    wrapped.fit(split if form == "images" else [(pixels.to(device), labels.to(device))], "bcts", workers=0)
+    wrapped = wrapped.with_prior([1, 2, 3])
+    twin = cda.CDATemperatureWrapper(palette_model(palette(3))).to(device)
+    twin.load_state_dict(wrapped.state_dict())
+    with tempfile.TemporaryDirectory() as folder:
+        wrapped.save_pretrained(folder)
+        exported = stock_probabilities(folder, list(split["image"]))
+        loaded = cda.CDATemperatureWrapper.from_pretrained(folder).to(device)
+    assert next(wrapped.parameters()).device == twin.calibration.bias.device == torch.empty(0, device=device).device
+    outputs = [each(pixel_values=pixels.to(device), labels=labels.to(device)) for each in (wrapped, twin, loaded)]
+    return exported, [(output.loss, output.logits.softmax(1)) for output in outputs]
+
+
+def trainer_metrics(device):
+    return cda.TrainerMetrics(COUNTS.to(device))((LOGITS.to(device), LABELS.to(device)))
+
+
+JOBS = {
+    **{
+        f"loss {name}": partial(loss, entry.build, HOT if entry.multi_label else LABELS)
+        for name, entry in LOSSES.items()
+    },
+    **{
+        f"distillation {each.ndim}": partial(loss, partial(distillation, each.ndim == 2), each)
+        for each in (LABELS, HOT)
+    },
+    **{
+        f"{name} {labels.ndim}": partial(metric, name, labels)
+        for name in sorted(set(cda.metrics.__all__) - NOT_METRICS)
+        for labels in ((LABELS,) if name in ("uce", "class_confidence") else (LABELS, HOT))
+    },
+    **{
+        f"method {name} {labels.ndim}": partial(method, name, labels)
+        for name, entry in METHODS.items()
+        for labels in ((LABELS, HOT) if entry.serves_sigmoids else (LABELS,))
+    },
+    **{f"wrapper on {form}": partial(wrapper, form) for form in ("images", "tensors")},
+    "count_classes": lambda device: [cda.count_classes(each.to(device)).tolist() for each in (LABELS, HOT)],
+    "TrainerMetrics": trainer_metrics,
+}
+
+
+def check(job, device):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cda.CalibrationWarning)
+        actual, expected = JOBS[job](device), JOBS[job](torch.device("cpu"))
+    actual = tree_map(lambda each: each.detach().cpu() if isinstance(each, torch.Tensor) else each, actual)
+    torch.testing.assert_close(actual, expected, atol=2e-3, rtol=2e-3, equal_nan=True)
+
+
+if __name__ == "__main__":
+    from support.device import set_up
+
+    other, failures = set_up(float64=sys.argv[1] == "True"), {}
+    for name in JOBS:
+        try:
+            check(name, other)
+        except Exception:
+            failures[name] = traceback.format_exc(-4)
+    print(json.dumps(failures))
