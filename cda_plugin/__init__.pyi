@@ -4,6 +4,7 @@ from ._core.errors import CalibrationWarning as CalibrationWarning
 from ._core.errors import InputError as InputError
 from ._version import __version__ as __version__
 from .calibration import Calibration as Calibration
+from .calibration import cross_fit as cross_fit
 from .calibration import estimate_prior as estimate_prior
 from .calibration import fit_calibration as fit_calibration
 from .data.counting import count_classes as count_classes

@@ -1,6 +1,7 @@
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -20,7 +21,8 @@ def fresh_state():
     from accelerate.state import AcceleratorState
 
     torch.manual_seed(0)
-    yield
+    with mock.patch.dict(os.environ):  # older Trainers leave their precision there
+        yield
     AcceleratorState._reset_state(reset_partial_state=True)
 
 

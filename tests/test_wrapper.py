@@ -141,9 +141,12 @@ def test_compile_and_export(model, images):
     expected = logits_of(wrapper(images))
     torch.compiler.reset()
     assert_close(logits_of(torch.compile(wrapper, fullgraph=True, backend="aot_eager")(images)), expected)
-    assert_close(logits_of(torch.export.export(wrapper, (images,)).module()(images)), expected)
+    assert_close(logits_of(torch.export.export(wrapper, (images,), strict=False).module()(images)), expected)
     assert_close(
-        torch.export.export(wrapper, (), {"pixel_values": images}).module()(pixel_values=images)["logits"], expected
+        torch.export.export(wrapper, (), {"pixel_values": images}, strict=False).module()(pixel_values=images)[
+            "logits"
+        ],
+        expected,
     )
 
 

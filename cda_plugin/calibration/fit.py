@@ -16,10 +16,13 @@ from ..task.amounts import checked_counts, keyed_amounts, names_in
 from .likelihood import Likelihood
 from .map import Calibration
 from .methods import METHODS, Problem, usable_methods
+from .mixing import with_mixing
 from .priors import Prior, calibration_prior, checked_prior
 
 # A class whose fitted scale is not positive gets this share of the largest, so its temperature is finite.
 _SMALLEST_SCALE = 1e-4
+# No row can vouch for what a matrix does to classes that were left out, so it needs nearly all of them.
+_MOST_UNOBSERVED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +81,9 @@ def fit(predictions: Predictions, options: FitOptions) -> Calibration:
         fitted_rows=predictions.row_ids,
         fingerprint=predictions.fingerprint,
     ).to(predictions.logits.device)
+    if method.mixes and (unobserved is None or unobserved.double().mean() <= _MOST_UNOBSERVED):
+        with torch.autocast(scores.device.type, enabled=False):
+            calibration = with_mixing(calibration, scores)
     return calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .._core.errors import InputError
 from ..task.amounts import frequency, log_counts
-from .auto import fit_auto
 from .likelihood import Likelihood
+from .per_class import fit_per_class
 from .solver import FIXED, Solver, Widths
 from .temperature import fit_temperature, logit_spread
 from .trends import BIAS, SCALE, Trend, basis_of
@@ -39,9 +39,9 @@ def _terms(problem: Problem, temperature: float | np.ndarray, bias: float | np.n
     return terms
 
 
-def auto(problem: Problem) -> np.ndarray:
+def per_class(problem: Problem) -> np.ndarray:
     """A scale and a bias per class, shrunk by as much as the calibration data call for."""
-    return fit_auto(problem.likelihood, problem.class_counts, problem.prior)
+    return fit_per_class(problem.likelihood, problem.class_counts, problem.prior)
 
 
 def ts(problem: Problem) -> np.ndarray:
@@ -121,12 +121,15 @@ class Method:
     """Without one, the model's own class bias stays, and would read as a shift of the prior."""
     follows_labels: bool = False
     """Free biases aim at the labels' own shares, noise included."""
+    mixes: bool = False
+    """Whether a matrix is added where the rows support one."""
 
 
 METHODS = {
     method.name: method
     for method in (
-        Method("auto", auto),
+        Method("auto", per_class, mixes=True),
+        Method("per-class", per_class),
         Method("ts", ts, has_bias=False),
         Method("cda-ts", cda_ts, needs_counts=True, has_bias=False),
         Method("logit-adjust", logit_adjust, needs_counts=True, serves_sigmoids=False),

@@ -23,6 +23,11 @@ class Trend:
     values: np.ndarray
     width: float
     group: int = UNGROUPED
+    trait: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{('scale', 'bias')[self.part]} along {self.trait}"
 
 
 def basis_of(trends: list[Trend]) -> np.ndarray:
@@ -41,21 +46,21 @@ def class_trends(likelihood: Likelihood, scale: float, class_counts: Tensor | No
     level, spread = _logit_traits(likelihood, scale)
     trends = [
         Trend(SCALE, scale * ones, 0.5),
-        Trend(BIAS, level, 1, SHAPE),
-        Trend(BIAS, spread, 3, SHAPE),
-        Trend(SCALE, scale * spread, 1, SHAPE),
-        Trend(SCALE, scale * level, 0.3, SLOPE),
+        Trend(BIAS, level, 1, SHAPE, "level"),
+        Trend(BIAS, spread, 3, SHAPE, "spread"),
+        Trend(SCALE, scale * spread, 1, SHAPE, "spread"),
+        Trend(SCALE, scale * level, 0.3, SLOPE, "level"),
     ]
     if likelihood.scores.multi_label:
         trends.append(Trend(BIAS, ones, 10, FREQUENCY))
     else:
         # Softmax ignores a common bias, but the solver's class-by-class curvature does not know that.
-        trends += [Trend(BIAS, ones, 10), Trend(BIAS, _centred(prior.log().numpy()), 1, FREQUENCY)]
+        trends += [Trend(BIAS, ones, 10), Trend(BIAS, _centred(prior.log().numpy()), 1, FREQUENCY, "the prior")]
     if class_counts is not None:
         size = _centred(log_counts(class_counts).numpy())
         bend = _centred(size**2) / 3
-        trends += [Trend(BIAS, size, 1, FREQUENCY), Trend(SCALE, scale * size, 0.3, SLOPE)]
-        trends += [Trend(BIAS, bend, 0.5, SHAPE), Trend(SCALE, scale * bend, 0.2, SLOPE)]
+        trends += [Trend(BIAS, size, 1, FREQUENCY, "size"), Trend(SCALE, scale * size, 0.3, SLOPE, "size")]
+        trends += [Trend(BIAS, bend, 0.5, SHAPE, "bend"), Trend(SCALE, scale * bend, 0.2, SLOPE, "bend")]
     if likelihood.unobserved is None:
         return trends
     # Only a straight trend of the bias is followed beyond the classes that show it.

@@ -37,7 +37,7 @@ def logits_key(output: Any) -> str | int | None:
         for key in ("logits", "last_hidden_state"):  # PPLCNet returns its logits under the second name
             if key in output and (key == "logits" or output[key].ndim == 2):
                 return key
-    elif isinstance(output, tuple | list) and output:
+    elif isinstance(output, (tuple, list)) and output:
         return 1 if len(output) > 1 and output[0].ndim == 0 else 0  # a scalar in front is the loss
     elif hasattr(output, "logits"):
         return "logits"
@@ -48,7 +48,7 @@ def logits_of(output: Any) -> Tensor:
     key: Any = logits_key(output)
     if key is None:
         return output
-    return output[key] if isinstance(output, Mapping | tuple | list) else output.logits
+    return output[key] if isinstance(output, (Mapping, tuple, list)) else output.logits
 
 
 def checked_logits(output: Any) -> Tensor:

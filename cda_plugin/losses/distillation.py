@@ -132,5 +132,5 @@ class CDADistillationLoss(Loss):
         target: Tensor | None = None,
         num_items_in_batch: ItemCount = None,
     ) -> Tensor:
-        keywords: dict[str, Any] = self.keywords | {"target": target, "num_items_in_batch": num_items_in_batch}
+        keywords: dict[str, Any] = {**self.keywords, "target": target, "num_items_in_batch": num_items_in_batch}
         return distillation_loss(student_logits, teacher_logits, **keywords)

@@ -33,7 +33,7 @@ def with_logits(output: Any, logits: Tensor) -> Any:
     key = logits_key(output)
     if key is None:
         return logits
-    if isinstance(output, tuple | list):
+    if isinstance(output, (tuple, list)):
         items = [logits if index == key else item for index, item in enumerate(output)]
         return type(output)(*items) if hasattr(output, "_fields") else type(output)(items)
     if isinstance(output, MutableMapping):

@@ -10,7 +10,7 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from timm.data import create_transform, resolve_data_config
+from timm.data import create_transform, resolve_data_config, resolve_input_data_config
 from timm.models._hub import save_for_hf
 from torch import Tensor
 
@@ -18,9 +18,6 @@ from .._core.files import read_text
 from ..task import Task
 from .adapter import MULTI_LABEL, Adapter, Pixels
 from .checkpoints import read_checkpoint
-
-# Since 1.1, timm records the arguments that a model was built with, such as its input size.
-_input_config = getattr(timm.data, "resolve_input_data_config", timm.data.resolve_model_data_config)
 
 
 class TimmAdapter(Adapter):
@@ -39,7 +36,7 @@ class TimmAdapter(Adapter):
 
     @cached_property
     def _resize(self) -> Any:
-        return create_transform(**_input_config(self.model), use_prefetcher=True)  # stops at uint8
+        return create_transform(**resolve_input_data_config(self.model), use_prefetcher=True)  # stops at uint8
 
     def prepare(self, image: Image.Image) -> np.ndarray:
         return self._resize(image.convert("L") if self._pixels.mean.numel() == 1 else image)
@@ -61,7 +58,7 @@ class TimmAdapter(Adapter):
         return replace(self)
 
     def pixels(self) -> Pixels:
-        config = _input_config(self.model)
+        config = resolve_input_data_config(self.model)
         mean, std = torch.tensor(config["mean"]), torch.tensor(config["std"])
         return Pixels(tuple(config["input_size"][1:]), mean, std, config["interpolation"])
 

@@ -76,7 +76,7 @@ class _Sample:
         if len(classes) < 2:
             return None
         shuffled = np.random.default_rng(0).permutation(len(labels))
-        order, ranks = shuffled[labels[shuffled].argsort(stable=True)], np.empty_like(labels)
+        order, ranks = shuffled[labels[shuffled].argsort(kind="stable")], np.empty_like(labels)
         ranks[order] = np.arange(len(labels)) - (sizes.cumsum() - sizes)[place[order]]
         most = int(np.clip(_VALUES // len(classes) ** 2, _FOLDS, _ROWS_OF_A_CLASS))
         owners, kept = np.repeat(np.arange(len(parts)), [len(each) for each, _ in pairs]), ranks < most

@@ -30,6 +30,19 @@ def realistic_logits(rows: int, classes: int, seed: int = 0) -> tuple[Tensor, Te
     return (logits.mul_(scale).add_(2 * counts.log() + 0.3 * torch.randn(classes, generator=generator)), labels, counts)
 
 
+def related_logits(rows: int, classes: int, seed: int = 0, rank: int = 256) -> tuple[Tensor, Tensor, Tensor]:
+    """A linear head whose classes come in families of ten, and which ignores that its features are correlated.
+
+    A full matrix can undo that, and a per-class map cannot. The same `classes` give the same model.
+    """
+    model, generator = (torch.Generator().manual_seed(number) for number in (classes, seed))
+    means = torch.randn(-(-classes // 10), rank, generator=model).repeat_interleave(10, 0)[:classes]
+    means = (means + 0.7 * torch.randn(classes, rank, generator=model)) * 6 / rank**0.5
+    counts, labels = torch.logspace(3, 1, classes).round(), torch.randperm(rows, generator=generator) % classes
+    features = means[labels] + torch.randn(rows, rank, generator=generator) * torch.logspace(0.6, -0.3, rank)
+    return torch.addmm(counts.log() - means.square().sum(1) / 2, features, means.T), labels, counts
+
+
 def seconds(work: Callable[[], object], budget: float = 1.5) -> float:
     """The median of the runs that fit in `budget` seconds, and of at least three. Warm up first."""
     times: list[float] = []

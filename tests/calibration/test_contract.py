@@ -52,7 +52,9 @@ def test_it_is_deterministic_and_survives_saving(fit, tmp_path):
     loaded, again = cda.Calibration.load(tmp_path), fit(logits, labels, counts)
     assert_close(loaded.state_dict(), again.state_dict(), atol=0, rtol=0)
     assert torch.equal(logits, untouched)
-    same(loaded(logits), (logits - logits.mean(1, keepdim=True)) / loaded.temperature + loaded.bias)
+    centred = logits - logits.mean(1, keepdim=True)
+    mixed = 0 if loaded.mixing is None else centred @ loaded.mixing.T
+    same(loaded(logits), centred / loaded.temperature + mixed + loaded.bias)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

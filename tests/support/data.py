@@ -81,3 +81,29 @@ def swatch_split(colours, names, count=10, seed=0):
     images = [image for colour in colours for image in swatches(colour, count, seed)]
     split = datasets.Dataset.from_dict({"image": images, "label": np.arange(len(colours)).repeat(count)})
     return split if names is None else split.cast_column("label", datasets.ClassLabel(names=list(names)))
+
+
+def flawed_logits(flaw, rows, classes=40, seed=0):
+    """Balanced rows from a calibrated model that one `flaw` has spoilt: logits, labels, counts."""
+    truth, labels = calibrated_logits(rows, classes, seed=seed)
+    counts = torch.logspace(3, 0.7, classes)
+    size, noise = counts.log() - counts.log().mean(), torch.randn(classes, generator=torch.Generator().manual_seed(9))
+    scale, bias = {
+        "bias by size": (1, size),
+        "scale by size": ((0.25 * size).exp(), 0),
+        "bent bias": (1, size.square() / 2),
+        "own bias": (1, 1.5 * noise),
+        "own scale": ((0.4 * noise).exp(), 0),
+        "all": ((0.2 * size + 0.2 * noise).exp(), size + size.square() / 3 + noise.flip(0)),
+    }[flaw]
+    return 2 * (scale * truth + bias), labels, counts
+
+
+def entangled_logits(rows, classes=12, seed=0, multi_label=False):
+    """Logits in which each class leaks into others, which only a matrix undoes: logits, labels, the truth."""
+    truth, labels = calibrated_logits(rows, classes, seed=seed)
+    if multi_label:
+        truth = truth - 3
+        labels = torch.bernoulli(truth.sigmoid(), generator=torch.Generator().manual_seed(seed))
+    leak = torch.randn(classes, classes, generator=torch.Generator().manual_seed(1)) * 0.6 / classes**0.5
+    return truth + truth @ leak, labels, truth

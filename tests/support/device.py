@@ -5,7 +5,6 @@ Its data lies on the CPU. Like a GPU it refuses mixed devices and `.numpy()`; li
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 NAME = "other"
 aten = torch.ops.aten
@@ -78,7 +77,7 @@ class _Backend:
 
 
 def set_up(float64):
-    _setup_privateuseone_for_python_backend(NAME, _Backend())
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(NAME, _Backend())
     library = torch.library.Library("aten", "IMPL")
     _state.update(float64=float64, library=library)
     for name in _FACTORIES:

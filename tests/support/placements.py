@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map
 import cda_plugin as cda
 from cda_plugin.calibration.methods import METHODS
 from cda_plugin.losses.registry import LOSSES
-from support.data import long_tailed_logits, swatch_split
+from support.data import entangled_logits, long_tailed_logits, swatch_split
 from support.models import palette, palette_model, palette_processor, stock_probabilities
 
 LOGITS, LABELS, COUNTS = long_tailed_logits(300, 5)
@@ -50,6 +50,13 @@ def method(name, labels, device):
     probabilities = [each.probabilities(logits) for each in (calibration, calibration.with_prior(prior))]
     assert {each.device for each in probabilities} == {logits.device}
     return probabilities
+
+
+def mixing(multi_label, device):
+    logits, labels, _ = (each.to(device) for each in entangled_logits(600, 5, multi_label=multi_label))
+    calibration = cda.fit_calibration(logits, labels, multi_label=multi_label)
+    assert calibration.mixing is not None
+    return calibration.probabilities(logits), cda.cross_fit(logits, labels, None, "bcts", None, multi_label)
 
 
 def wrapper(form, device):
@@ -97,6 +104,7 @@ JOBS = {
         for name, entry in METHODS.items()
         for labels in ((LABELS, HOT) if entry.serves_sigmoids else (LABELS,))
     },
+    **{f"mixing {several}": partial(mixing, several) for several in (False, True)},
     **{f"wrapper on {form}": partial(wrapper, form) for form in ("images", "tensors")},
     "count_classes": lambda device: [cda.count_classes(each.to(device)).tolist() for each in (LABELS, HOT)],
     "TrainerMetrics": trainer_metrics,

@@ -1,9 +1,12 @@
-"""Each of the default method's terms, on a model that needs it."""
+"""Each term of the per-class map, on a model that needs it."""
+
+import json
 
 import pytest
 import torch
 import torch.nn.functional as F
-from support.data import calibrated_logits
+from support.commands import ROOT
+from support.data import calibrated_logits, flawed_logits
 
 import cda_plugin as cda
 
@@ -31,3 +34,28 @@ def test_classes_that_are_absent_by_luck_stay_rare():
     calibration = cda.fit_calibration(logits + COUNTS.log(), labels, COUNTS)
     assert (calibration.label_counts == 0).sum() > 10
     assert calibration.prior.tolist() == pytest.approx((COUNTS / COUNTS.sum()).tolist(), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "rows"),
+    [("bias by size", 120), ("scale by size", 200), ("bent bias", 200), ("own bias", 400), ("own scale", 2000)],
+)
+def test_each_kind_of_flaw_is_nearly_undone(flaw, rows):
+    logits, labels, counts = flawed_logits(flaw, rows)
+    test_logits, test_labels, _ = flawed_logits(flaw, 8000, seed=1)
+    best = F.cross_entropy(*calibrated_logits(8000, 40, seed=1))
+    ours, plain = (
+        F.cross_entropy(cda.fit_calibration(logits, labels, counts, name, "uniform")(test_logits), test_labels) - best
+        for name in ("per-class", "ts")
+    )
+    assert ours < 0.15 * plain
+
+
+@pytest.mark.parametrize("rows", [60, 400, 3000])
+def test_it_is_the_map_that_release_0_1_called_auto(rows):
+    logits, labels, counts = flawed_logits("all", rows)
+    labels[0] = logits[0].argmin()
+    kept = torch.arange(rows) % 8 >= labels // 6 if rows == 400 else slice(None)
+    calibration = cda.fit_calibration(logits[kept], labels[kept], counts, "per-class")
+    for name, values in json.loads((ROOT / "tests/fixtures/per-class-v1.json").read_text())[str(rows)].items():
+        assert getattr(calibration, name).tolist() == pytest.approx(values, abs=2e-3)

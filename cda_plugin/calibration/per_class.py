@@ -1,4 +1,4 @@
-"""The default method: a scale and a bias per class, shrunk towards trends that the classes share."""
+"""The per-class map: a scale and a bias per class, shrunk towards trends that the classes share."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ _DECISIVE_NATS = 10
 _RIVALRY = 1.5
 
 
-def fit_auto(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor) -> np.ndarray:
+def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor) -> np.ndarray:
     """Each class's scale and bias, for data whose class shares are `prior`."""
     scores = likelihood.scores
     offset, unseen = _label_noise(likelihood, prior)
