@@ -8,6 +8,9 @@ from .calibration import cross_fit as cross_fit
 from .calibration import estimate_prior as estimate_prior
 from .calibration import fit_calibration as fit_calibration
 from .data.counting import count_classes as count_classes
+from .decisions import fit_acceptance as fit_acceptance
+from .decisions import fit_shortlist as fit_shortlist
+from .decisions import fit_tag_thresholds as fit_tag_thresholds
 from .integrations.callback import CalibrationCallback as CalibrationCallback
 from .integrations.distillation_trainer import DistillationTrainer as DistillationTrainer
 from .integrations.trainer_metrics import TrainerMetrics as TrainerMetrics

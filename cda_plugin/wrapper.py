@@ -3,7 +3,7 @@
 import copy
 import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,12 @@ from ._core.files import staged_folder
 from ._core.process import Process
 from ._core.tensors import ArrayLike
 from .calibration import Calibration
+from .calibration.cross_fitting import cross_fitted
+from .calibration.deciding import Levels, fit_rules
 from .calibration.fit import FitOptions, fit
-from .calibration.priors import Prior
 from .data.batches import Batching
 from .data.loaders import Loader, rows_of
+from .decisions import Rule
 from .export.card import Card
 from .export.folder import Export, ModelSource, export
 from .losses import label_smoothing_loss, multi_label_bce_loss
@@ -32,6 +34,7 @@ from .models.outputs import ClassifierOutput, with_logits
 from .models.predict import predict
 from .task import LabelMap, match
 from .task.doubts import check_matching
+from .task.priors import Prior
 
 
 class CDATemperatureWrapper(nn.Module):
@@ -142,6 +145,7 @@ class CDATemperatureWrapper(nn.Module):
         *,
         multi_label: bool | None = None,
         label_map: LabelMap | None = None,
+        decisions: bool = False,
         batch_size: int | None = None,
         workers: int | None = None,
         channels_last: bool | None = None,
@@ -157,11 +161,15 @@ class CDATemperatureWrapper(nn.Module):
             method, target_prior, options: As in `fit_calibration`.
             multi_label: By default, from the model's `problem_type`, or else from the labels.
             label_map: From the data's name for a class to the model's name or id, where they differ.
+            decisions: Also fit the `rules`, on cross-fitted rows. The options `coverage`, `precision` and
+                `confidence` imply it.
             batch_size, channels_last: By default, whatever proves fastest on the first batches.
             workers: Processes that decode images. The default is safe in a script without a main guard.
         """
         for name in options:
-            check_choice("option", name, ["gamma", "center"])
+            check_choice("option", name, ["gamma", "center", *asdict(Levels())])
+        asked = {name: options.pop(name) for name in asdict(Levels()) if name in options}
+        levels = Levels(**asked) if asked or decisions else None
         settings = FitOptions(self.class_counts, method, target_prior, **options)
         classifier, rows = self._classifier(), rows_of(data, batch_size or 64, image_column, label_column)
         multi_label = self._stated_multi_label() if multi_label is None else multi_label
@@ -174,10 +182,19 @@ class CDATemperatureWrapper(nn.Module):
             settings = settings.for_task(task)
         predictions = predict(classifier, rows, task, batching, label_map, multi_label)
         check_matching([predictions], stop=hasattr(data, "select_columns"))
-        return self._use(fit(predictions, settings))
+        calibration = fit(predictions, settings)
+        if levels is not None:
+            unseen = cross_fitted(predictions, settings)
+            calibration = calibration.with_rules(*fit_rules(calibration, unseen, predictions.labels, levels))
+        return self._use(calibration)
+
+    @property
+    def rules(self) -> Mapping[str, Rule]:
+        """The decision rules by name, to call on the wrapper's logits. A new fit or a new prior drops them."""
+        return {} if self.calibration is None else self.calibration.rules
 
     def with_prior(self, prior: Prior) -> "CDATemperatureWrapper":
-        """A wrapper of the same model, aimed at other class shares."""
+        """A wrapper of the same model, aimed at other class shares. Its `rules` must be fitted again."""
         twin = copy.copy(self)
         twin._modules = dict(self._modules)
         return twin._use(self._fitted().with_prior(prior))

@@ -25,10 +25,8 @@ def checked_scores(
     A single column is a sigmoid. With `multi_label=None`, so are scores with multi-hot labels, unless every
     row has exactly one label, beside logits or beside probabilities that sum to 1.
     """
-    if (logits is None) == (probs is None):
-        raise InputError("Pass exactly one of logits= and probs=, to say what the scores are.")
-    argument = "logits" if probs is None else "probs"
-    values = score_matrix(logits if probs is None else probs, argument)
+    argument, given = given_scores(logits, probs)
+    values = score_matrix(given, argument)
     targets = checked_labels(_label_array(labels, values, argument, multi_label), values.shape[1])
     kept = None
     if int(targets.amin()) < 0:
@@ -44,6 +42,21 @@ def checked_scores(
             raise InputError("labels has multi-hot rows. Pass class ids, or multi_label=True.")
     scores = Scores(values, targets, probs is None, kept)
     (check_logits if scores.are_logits else _check_probs)(scores)
+    return scores
+
+
+def given_scores(logits: ArrayLike, probs: ArrayLike) -> tuple[str, ArrayLike]:
+    if (logits is None) == (probs is None):
+        raise InputError("Pass exactly one of logits= and probs=, to say what the scores are.")
+    return ("logits", logits) if probs is None else ("probs", probs)
+
+
+def softmax_scores(logits: ArrayLike, probs: ArrayLike, labels: ArrayLike, purpose: str) -> Scores:
+    scores = checked_scores(logits, probs, labels)
+    if scores.multi_label:
+        raise InputError(f"{purpose} needs a softmax, but these labels mean sigmoid outputs. Use fit_tag_thresholds.")
+    if scores.are_logits:
+        check_not_probabilities(scores.values, "logits")
     return scores
 
 

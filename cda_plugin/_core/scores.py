@@ -58,6 +58,15 @@ class Scores:
         for rows in self.row_slices():
             yield rows, self._read(self.values[rows if self.kept is None else self.kept[rows]], rows)
 
+    def probability_chunks(self) -> Iterator[tuple[slice, Tensor]]:
+        for rows, chunk in self.chunks():
+            yield rows, chunk if not self.are_logits else chunk.sigmoid() if self.multi_label else chunk.softmax(1)
+
+    def probability_of(self, columns: Tensor) -> Tensor:
+        """Each row's probability of the given class, rounded as a user's own softmax rounds it."""
+        parts = (probs.gather(1, columns[rows, None])[:, 0] for rows, probs in self.probability_chunks())
+        return joined(parts, self.rows)
+
     def _read(self, block: Tensor, *place: slice) -> Tensor:
         block = block.to(self.dtype)
         if self.has_gaps:

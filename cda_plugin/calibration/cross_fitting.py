@@ -9,9 +9,9 @@ from torch import Tensor
 from .._core.errors import InputError, collected_warnings
 from .._core.tensors import ArrayLike, working_dtype
 from ..task import Predictions
+from ..task.priors import Prior
 from .fit import FitOptions, fit, given_predictions
 from .folds import FOLDS, even_folds
-from .priors import Prior
 
 
 def cross_fitted(predictions: Predictions, options: FitOptions) -> Tensor:

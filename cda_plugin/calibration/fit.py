@@ -13,11 +13,12 @@ from .._core.scores import MASKED, Scores
 from .._core.tensors import ArrayLike, as_tensor
 from ..task import Labels, Predictions, Task
 from ..task.amounts import checked_counts, keyed_amounts, names_in
+from ..task.priors import Prior, checked_prior
 from .likelihood import Likelihood
 from .map import Calibration
 from .methods import METHODS, Problem, usable_methods
 from .mixing import with_mixing
-from .priors import Prior, calibration_prior, checked_prior
+from .priors import calibration_prior
 
 # A class whose fitted scale is not positive gets this share of the largest, so its temperature is finite.
 _SMALLEST_SCALE = 1e-4

@@ -1,7 +1,7 @@
 """The one affine map that every method fits."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from .._core.errors import InputError, explained
 from .._core.scores import MASKED
 from .._core.tensors import ArrayLike, as_tensor, working_dtype
+from ..decisions import RULES, Rule
 from ..task import Task
-from .priors import Prior, checked_prior, prior_logits
+from ..task.priors import Prior, checked_prior
+from .priors import prior_logits
 from .stored import ADVICE, read_stored, write_stored
 
 _ARRAYS = ("temperature", "bias", "mixing", "prior", "class_counts", "label_counts", "fitted_rows")
@@ -44,6 +46,7 @@ class Calibration(nn.Module):
         class_counts: The training counts, if they were known.
         label_counts: The calibration rows of each class.
         fitted_rows, fingerprint: Hashes of those rows and of the uncalibrated weights, if they were known.
+        rules: Its decision rules by name: "shortlist", "acceptance" or "tags". A changed map has none.
 
     >>> Calibration(temperature=[2.0, 2.0], bias=[0.0, 1.0])([[3.0, -1.0]]).tolist()
     [[1.0, 0.0]]
@@ -73,6 +76,7 @@ class Calibration(nn.Module):
         label_counts: ArrayLike = None,
         fitted_rows: Tensor | None = None,
         fingerprint: str | None = None,
+        rules: Iterable[Rule] = (),
     ) -> None:
         super().__init__()
         temperature = as_tensor(temperature, "temperature")
@@ -85,11 +89,17 @@ class Calibration(nn.Module):
             self.register_buffer(name, None if values is None else _checked(values, name, shape, temperature))
         if not (self.temperature > 0).all():
             raise InputError(f"temperature holds {self.temperature.min().item()}. Pass positive values.")
+        self.rules = {rule.name: self._checked_rule(rule) for rule in rules}
         self.register_buffer("fitted_rows", None if fitted_rows is None else fitted_rows.to(temperature.device))
+
+    def _checked_rule(self, rule: Rule) -> Rule:
+        if (tuple(rule.thresholds.shape), rule.multi_label) != ((self.num_classes,), self.multi_label):
+            raise InputError(f"The {rule.name} rule was fitted for other outputs. Fit it on this calibration's logits.")
+        return rule
 
     def __setattr__(self, name: str, value: Any) -> None:
         built = "fitted_rows" in vars(self).get("_buffers", ()) and not hasattr(self, "_is_replica")
-        if built and name in (*_ARRAYS, *_SETTINGS, "task"):
+        if built and name in (*_ARRAYS, *_SETTINGS, "task", "rules"):
             raise AttributeError(f"A Calibration is frozen. Make another with replace({name}=...).")
         super().__setattr__(name, value)
 
@@ -139,13 +149,22 @@ class Calibration(nn.Module):
         source = source or ("uniform" if isinstance(prior, str) else "given")
         return self.replace(bias=self.bias.cpu() + new - old, prior=target, prior_source=source)
 
+    def with_rules(self, *rules: Rule) -> "Calibration":
+        """The same map with these decision rules too, to be saved and exported with it."""
+        return self.replace(rules=[*self.rules.values(), *rules])
+
     def replace(self, **changes: Any) -> "Calibration":
-        return Calibration(**{name: getattr(self, name) for name in (*_ARRAYS, *_SETTINGS, "task")} | changes)
+        """Another calibration. Thresholds belong to the probabilities they were fitted on, so a new map drops them."""
+        rules = () if changes.keys() & {"temperature", "bias", "mixing", "center"} else self.rules.values()
+        kept: dict[str, Any] = {name: getattr(self, name) for name in (*_ARRAYS, *_SETTINGS, "task")} | {"rules": rules}
+        return Calibration(**kept | changes)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """Its settings, which JSON can hold, and its arrays."""
         settings = {name: getattr(self, name) for name in (*_SETTINGS, "multi_label", "class_names")}
-        return settings, dict(self.named_buffers(remove_duplicate=False))
+        settings["rules"] = {name: dict(rule.settings) for name, rule in self.rules.items()}
+        thresholds = {f"{name}_thresholds": rule.thresholds for name, rule in self.rules.items()}
+        return settings, dict(self.named_buffers(remove_duplicate=False)) | thresholds
 
     @classmethod
     def from_state(cls, settings: Mapping[str, Any], arrays: Mapping[str, Tensor]) -> "Calibration":
@@ -153,7 +172,11 @@ class Calibration(nn.Module):
             task = Task.of(len(arrays["temperature"]), settings.get("class_names"), settings["multi_label"])
             known: dict[str, Any] = {name: settings[name] for name in _SETTINGS if name in settings}
             known |= {name: arrays[name] for name in _ARRAYS if name in arrays}
-            return cls(task=task, **known)
+            rules = [
+                RULES[name](arrays[f"{name}_thresholds"].cpu().clone(), aims, bool(task.multi_label))
+                for name, aims in dict(settings.get("rules", {})).items()
+            ]
+            return cls(task=task, rules=rules, **known)
 
     def save(self, path: str | Path) -> None:
         """Write a JSON file, and its arrays beside it under the same name with .safetensors."""
@@ -168,13 +191,17 @@ class Calibration(nn.Module):
     def get_extra_state(self) -> Tensor:
         return torch.tensor(list(json.dumps(self.state()[0]).encode()), dtype=torch.uint8)
 
+    def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination |= {prefix + name: array for name, array in self.state()[1].items()}
+
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         """Take the stored map whole, whichever arrays it has."""
         arrays = {name.removeprefix(prefix): array for name, array in state_dict.items() if name.startswith(prefix)}
         if "_extra_state" not in arrays:
             return super()._load_from_state_dict(state_dict, prefix, *args)
         stored = Calibration.from_state(json.loads(bytes(arrays["_extra_state"].tolist())), arrays)
-        vars(self).update({name: getattr(stored, name) for name in (*_SETTINGS, "task")})
+        vars(self).update({name: getattr(stored, name) for name in (*_SETTINGS, "task", "rules")})
         self._buffers.update(stored.to(self.bias.device)._buffers)
         return None
 

@@ -1,41 +1,15 @@
-"""Class priors: checking the user's, and reading one off the calibration labels."""
+"""Read a class prior off the calibration labels."""
 
 import math
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from .._core.errors import InputError, check_choice
 from .._core.scores import Scores
-from .._core.tensors import ArrayLike
-from ..task import Task
-from ..task.amounts import log_counts, per_label
+from ..task.amounts import log_counts
 
-Prior: TypeAlias = str | ArrayLike
-
-NO_SHARE = 1e-12
-"""Stands for a share of 0, which would need an infinite bias that no last layer can hold."""
 # The odds, in nats, by which "these classes were left out" must beat "these classes are rare".
 _BEYOND_LUCK = math.log(100)
-
-
-def checked_prior(prior: Prior, task: Task) -> Tensor:
-    """Class shares that sum to 1, or for a multi-label model each label's positive rate."""
-    if isinstance(prior, str):
-        check_choice("target_prior", prior, ["uniform"])
-        if task.multi_label and task.classes > 1:
-            raise InputError(
-                "target_prior 'uniform' has no meaning for a multi-label model. "
-                "Pass each label's positive rate, or no prior."
-            )
-        prior = torch.ones(len(task.label_names))
-    shares = per_label(prior, task, "target_prior")
-    if not task.multi_label or len(shares) > task.classes:
-        return (shares / shares.sum()).clamp(NO_SHARE, 1 - 1e-6 if task.multi_label else 1)[-task.classes :]
-    if shares.max() >= 1:
-        raise InputError(f"target_prior holds {shares.max().item()}. Pass positive rates below 1.")
-    return shares.clamp(NO_SHARE, 1 - 1e-6)
 
 
 def prior_logits(prior: Tensor, multi_label: bool) -> Tensor:

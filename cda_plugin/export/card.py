@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..calibration import Calibration
+from ..decisions import Rule
 from ..models.credit import Credit
 
 _PRIORS = {
@@ -36,6 +37,36 @@ probabilities = model(pixel_values=pixel_values).logits.{activation}""",
 model = CDATemperatureWrapper.from_pretrained({source!r}, model=module)
 probabilities = model(pixel_values=pixel_values).logits.{activation}""",
 }
+
+
+_THRESHOLDS = {
+    False: """from safetensors.torch import load_file
+
+stored = load_file({file!r})""",
+    True: """from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+stored = load_file(hf_hub_download({source!r}, "calibration.safetensors"))""",
+}
+_DECISIONS = {
+    "shortlist": 'shortlist = probabilities >= stored["shortlist_thresholds"]',
+    "acceptance": 'accepted = (probabilities >= stored["acceptance_thresholds"]).any(-1)',
+    "tags": 'tags = probabilities >= stored["tags_thresholds"]',
+}
+
+
+def describe_rule(rule: Rule) -> str:
+    aims = {name: f"{100 * level:.4g}%" for name, level in rule.settings.items() if isinstance(level, float)}
+    if rule.name == "shortlist":
+        over = rule.settings["over"]
+        return f"Shortlists are set to hold the true class {aims['coverage']} of the time, on average over {over}."
+    if rule.name == "acceptance":
+        promise = f"a precision of {aims['precision']} with {aims['confidence']} confidence"
+        if rule.thresholds.isinf().all():
+            return f"No answer is accepted, because the calibration rows cannot show {promise}."
+        return f"Accepted answers are set to reach {promise}, on data with the class mix of the calibration rows."
+    wanted = [f"a {name} of {level}" for name, level in aims.items()] or [f"the best {rule.settings['average']}-F1"]
+    return f"Tag thresholds are set for {wanted[0]}."
 
 
 def describe_prior(calibration: Calibration) -> str:
@@ -83,8 +114,16 @@ class Card:
             f"Its probabilities are meant for **{describe_prior(calibration)}**.",
             f"Licence of the base model: {markdown_text(credit.license_name or credit.license or 'not stated')}.",
             f"## Usage\n\n```python\n{usage}\n```",
+            *self._decisions(calibration, source),
             self.results,
         ]
         ModelCard("\n\n".join(sections).rstrip() + "\n").save(folder / "README.md")
         for name, content in self.figures.items():
             (folder / name).write_bytes(content)
+
+    def _decisions(self, calibration: Calibration, source: str) -> list[str]:
+        if not calibration.rules:
+            return []
+        loading = _THRESHOLDS[bool(self.repo_id)].format(source=source, file=f"{source}/calibration.safetensors")
+        code = "\n".join([loading, *map(_DECISIONS.__getitem__, calibration.rules)])
+        return ["## Decisions", " ".join(map(describe_rule, calibration.rules.values())), f"```python\n{code}\n```"]

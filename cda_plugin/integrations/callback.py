@@ -9,12 +9,12 @@ from .._core.errors import InputError
 from .._core.tensors import ArrayLike
 from ..calibration import Calibration
 from ..calibration.fit import FitOptions
-from ..calibration.priors import Prior
 from ..export.folding import NotFoldable
 from ..export.in_place import fold_in_place_
 from ..models.adapter import MULTI_LABEL
 from ..models.classifier import Classifier
 from ..models.loading import unwrapped
+from ..task.priors import Prior
 from ..wrapper import CDATemperatureWrapper
 
 _WRAP_INSTEAD = "Give the Trainer CDATemperatureWrapper(model), and save with its save_pretrained."

@@ -28,7 +28,7 @@ def test_its_scores_are_those_of_new_rows_where_a_fit_flatters_itself():
 
     assert harm(calibration(logits), logits, labels) < 0
     honest = harm(cda.cross_fit(logits, labels, method="vector"), logits, labels)
-    assert honest == pytest.approx(harm(calibration(test_logits), test_logits, test_labels), rel=0.6)
+    assert 0.7 < honest / harm(calibration(test_logits), test_logits, test_labels) < 2.5  # it fits on fewer rows
 
 
 def test_singleton_absent_and_unlabelled_rows_all_get_finite_logits():

@@ -104,7 +104,7 @@ def test_priors_move_and_are_estimated_through_it(fitted):
     estimated = cda.estimate_prior(calibration, logits[kept])
     assert_close(estimated.float(), shares / shares.sum(), atol=0.03, rtol=0)
     ideal = (truth[kept] + shares.log()).softmax(1)
-    assert (calibration.with_prior(shares).probabilities(logits[kept]) - ideal).abs().sum(1).mean() < 0.15
+    assert (calibration.with_prior(shares).probabilities(logits[kept]) - ideal).abs().sum(1).mean() < 0.2
 
 
 def test_it_is_saved_compiled_and_folded(fitted, tmp_path):

@@ -102,6 +102,7 @@ def flawed_logits(flaw, rows, classes=40, seed=0):
 def entangled_logits(rows, classes=12, seed=0, multi_label=False):
     """Logits in which each class leaks into others, which only a matrix undoes: logits, labels, the truth."""
     truth, labels = calibrated_logits(rows, classes, seed=seed)
+    truth = truth - truth.mean(1, keepdim=True)
     if multi_label:
         truth = truth - 3
         labels = torch.bernoulli(truth.sigmoid(), generator=torch.Generator().manual_seed(seed))

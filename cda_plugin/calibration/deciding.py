@@ -1,0 +1,53 @@
+"""Fit a calibration's decision rules, on logits that stand in for new rows."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .._core.errors import collected_warnings
+from ..decisions import Rule, fit_acceptance, fit_shortlist, fit_tag_thresholds
+from ..decisions.rules import check_level
+from .map import Calibration
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What the rules must reach. Without a `precision`, accepted answers reach 0.95 and tags aim at micro-F1."""
+
+    coverage: float = 0.9
+    precision: float | None = None
+    confidence: float = 0.9
+
+    def __post_init__(self) -> None:
+        check_level("coverage", self.coverage)
+        check_level("confidence", self.confidence, above=0.5)
+        if self.precision is not None:
+            check_level("precision", self.precision)
+
+
+def fit_rules(calibration: Calibration, unseen: Tensor, labels: Tensor, levels: Levels) -> list[Rule]:
+    """Every rule that serves the task. `unseen` holds cross-fitted logits."""
+    if calibration.multi_label:
+        has_positives = bool((labels == 1).any())
+        return [fit_tag_thresholds(logits=unseen, labels=labels, precision=levels.precision)] if has_positives else []
+    return [
+        fit_shortlist(logits=unseen, labels=labels, coverage=levels.coverage, target_prior=calibration.prior),
+        fit_acceptance(logits=unseen, labels=labels, precision=levels.precision or 0.95, confidence=levels.confidence),
+    ]
+
+
+def rules_without_each_row(
+    calibration: Calibration, unseen: Tensor, labels: Tensor, levels: Levels, folds: Tensor
+) -> dict[str, Rule]:
+    """Rules with a row of thresholds for each of these rows, from the other folds, so that they can be scored here."""
+    with collected_warnings():
+        fits = [
+            {rule.name: rule for rule in fit_rules(calibration, unseen[folds != fold], labels[folds != fold], levels)}
+            for fold in range(int(folds.max()) + 1)
+        ]
+    return {
+        name: replace(rule, thresholds=torch.stack([each[name].thresholds for each in fits])[folds.cpu()])
+        for name, rule in calibration.rules.items()
+        if all(name in each for each in fits)
+    }

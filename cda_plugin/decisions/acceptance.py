@@ -1,0 +1,116 @@
+"""Accept answers as far as a test of their precision allows (Learn then Test, Angelopoulos et al., 2021)."""
+
+import math
+from statistics import NormalDist
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._core.checks import softmax_scores
+from .._core.errors import warn
+from .._core.tensors import ArrayLike
+from .rules import NEVER, Acceptance, check_level
+
+# From strict to loose, and fixed before any row is seen. The first is as near 1 as float32 can tell apart.
+_THRESHOLDS = torch.linspace(14, -10, 1201, dtype=torch.float64).sigmoid().float().unique().flip(0)
+_SHARE_FOR_THE_STRICT_START = 0.2
+
+
+def fit_acceptance(
+    *,
+    logits: ArrayLike = None,
+    probs: ArrayLike = None,
+    labels: ArrayLike,
+    precision: float = 0.95,
+    confidence: float = 0.9,
+) -> Acceptance:
+    """A rule that accepts as many answers as it can while, with this `confidence`, `precision` of them are right.
+
+    That holds over all accepted rows together, for data with the class mix of these rows. Where they cannot show
+    it, nothing is accepted, and `settings["rows_needed"]` estimates how many could.
+
+    Args:
+        logits, probs: Calibrated scores of rows that the calibration did not see, such as `cross_fit` gives.
+
+    >>> accept = fit_acceptance(probs=[[0.99, 0.01]] * 80 + [[0.6, 0.4]] * 40, labels=[0] * 100 + [1] * 20)
+    >>> accept(probs=[[0.95, 0.05], [0.55, 0.45]]).tolist()
+    [True, False]
+    """
+    check_level("precision", precision)
+    check_level("confidence", confidence, above=0.5)
+    scores = softmax_scores(logits, probs, labels, "Accepting answers")
+    top, wrong = scores.probability_of(scores.predicted).cpu(), (scores.predicted != scores.labels).cpu()
+    first_reached = torch.bucketize(-top, -_THRESHOLDS.to(top))
+    rows, errors, expected = (
+        first_reached.bincount(values.double(), len(_THRESHOLDS) + 1)[:-1].cumsum(0)
+        for values in (torch.ones_like(top), wrong, 1 - top)
+    )
+    chances = _binomial_tail(errors, rows, 1 - precision)
+    passed = [_last_passed(chances, start, risk) for start, risk in _starts(rows, expected, precision, 1 - confidence)]
+    settings = {"precision": float(precision), "confidence": float(confidence)}
+    if max(passed, default=-1) >= 0:
+        return Acceptance(_THRESHOLDS[max(passed)].repeat(scores.classes), settings)
+    needed = _rows_needed(rows, errors, precision, confidence)
+    warn(
+        f"No answer is accepted: {scores.rows:,} rows cannot show a precision of {precision:.4g} with confidence "
+        f"{confidence:.4g}. It takes {_flawless_rows(precision, 1 - confidence):,} confident answers that are all "
+        + (
+            f"right, or at this model's rate about {needed:,} rows."
+            if needed
+            else "right, and no threshold comes near."
+        )
+    )
+    return Acceptance(torch.full([scores.classes], NEVER), settings | {"rows_needed": needed})
+
+
+def _flawless_rows(precision: float, risk: float) -> int:
+    return math.ceil(math.log(risk) / math.log(precision) - 1e-9)
+
+
+def _starts(rows: Tensor, expected_errors: Tensor, precision: float, risk: float) -> list[tuple[int, float]]:
+    """Where testing starts, and the risk that each start may take. No label is used to choose them.
+
+    One early error ends a test that starts as strictly as it can. So most of the risk goes to a second start,
+    where the probabilities themselves promise the clearest pass. The first is for when they promise too much.
+    """
+
+    def first_able(share: float) -> int:
+        return int((rows < _flawless_rows(precision, share * risk)).sum())
+
+    if (able := first_able(1)) == len(rows):
+        return []
+    margins = (rows * (1 - precision) - expected_errors) / rows.sqrt()
+    clearest, strict = able + int(margins[able:].argmax()), first_able(_SHARE_FOR_THE_STRICT_START)
+    if clearest <= strict:
+        return [(clearest, risk)]
+    return [(strict, _SHARE_FOR_THE_STRICT_START * risk), (clearest, (1 - _SHARE_FOR_THE_STRICT_START) * risk)]
+
+
+def _last_passed(chances: Tensor, start: int, risk: float) -> int:
+    """The loosest threshold before the first failure, or -1."""
+    run = int(F.pad(chances[start:] > risk, (0, 1), value=True).byte().argmax())
+    return start + run - 1 if run else -1
+
+
+def _binomial_tail(errors: Tensor, rows: Tensor, rate: float) -> Tensor:
+    """The chance of so few errors at this error rate. It is given as 1 from the mean up, where no test passes."""
+    tails, hopeful = torch.ones_like(rows), errors < rows * rate
+    if hopeful.any():
+        errors, rows = errors[hopeful, None], rows[hopeful, None]
+        # Terms over eight standard deviations further down add nothing.
+        fewer = errors - torch.arange(int(min(errors.max(), 8 * (rows.max() * rate).sqrt() + 20)) + 1)
+        ways = (rows + 1).lgamma() - (fewer + 1).lgamma() - (rows - fewer + 1).lgamma()
+        tails[hopeful] = (ways + fewer * math.log(rate) + (rows - fewer) * math.log1p(-rate)).exp().sum(1)
+    return tails
+
+
+def _rows_needed(rows: Tensor, errors: Tensor, precision: float, confidence: float) -> int | None:
+    """How many rows like these would pass at the best threshold. None if none is precise enough."""
+    rate, seen = 1 - precision, errors / rows
+    if not (hopeful := seen < rate).any():
+        return None
+    usual = NormalDist().inv_cdf(confidence) ** 2 * rate * precision / (rate - seen).square()
+    accepted = usual.clamp(min=_flawless_rows(precision, 1 - confidence))
+    factor = float((accepted / rows)[hopeful].min())
+    return math.ceil(float(rows[-1]) * (factor if factor > 1 else 2) - 1e-9)
