@@ -11,7 +11,7 @@ import typer
 
 from . import __version__, workflows
 from ._core.errors import InputError, printable
-from .workflows.config import CalibrateConfig, EvaluateConfig, Settings, TrainConfig
+from .workflows.config import CalibrateConfig, EvaluateConfig, PredictConfig, Settings, TrainConfig
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 Recipe = Annotated[Path, typer.Argument(help="A YAML recipe. Override any key with --key value or key=value.")]
@@ -72,6 +72,13 @@ def evaluate(**settings: Any) -> None:
     _run(workflows.evaluate, EvaluateConfig, **settings)
 
 
+@app.command()
+@_options(PredictConfig)
+def predict(**settings: Any) -> None:
+    """Write each image's answer, probability and decisions to a table."""
+    _run(workflows.predict, PredictConfig, **settings)
+
+
 @app.command(context_settings=_WITH_OVERRIDES)
 @_options(TrainConfig, ["dataset", "output", "push_to_hub"])
 def train(context: typer.Context, recipe: Recipe, **settings: Any) -> None:
@@ -88,15 +95,17 @@ def distill(context: typer.Context, recipe: Recipe, **settings: Any) -> None:
 
 def _run(workflow: Callable[[Any], Any], configure: Callable[..., Any], *arguments: Any, **settings: Any) -> None:
     """Print a workflow's report, or one line on what is wrong with the input. A bug keeps its traceback."""
-    from .report.terminal import print_report
-
     try:
         config = configure(*arguments, **{name: value for name, value in settings.items() if value is not None})
         report = workflow(config)
     except (InputError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(1) from error
-    if report is not None:
+    if report is not None and isinstance(config, PredictConfig):
+        print(printable(f"Wrote {config.output}: {report}"))
+    elif report is not None:
+        from .report.terminal import print_report
+
         print_report(report)
         if config.output is not None:
             print(printable(f"Wrote {config.output}. Open {config.output / 'report.html'}"))
@@ -111,4 +120,8 @@ def main() -> None:
     for name, value in quiet.items():
         os.environ.setdefault(name, value)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="cda")
+    try:
+        app(prog_name="cda")
+    finally:  # left to the interpreter's exit, its threads can abort a run that succeeded
+        if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
+            distributed.destroy_process_group()

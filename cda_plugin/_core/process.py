@@ -2,10 +2,12 @@
 
 import os
 import sys
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
 
 import torch
 
+Item = TypeVar("Item")
 _LAUNCHER_VARIABLES = {"WORLD_SIZE", "LOCAL_RANK", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}
 
 
@@ -32,3 +34,14 @@ def this_process() -> Process:
     # Without `cpu`, two CPU processes each believe that they are alone.
     state = PartialState(cpu=cpu)
     return Process(state.process_index, state.num_processes, state.device)
+
+
+def in_turn(items: Iterator[Item], process: Process) -> Iterator[Item]:
+    """Every process's first item, then every second one, and so on. All processes must read it to its end."""
+    if process.world_size == 1:
+        yield from items
+        return
+    from accelerate.utils import gather_object
+
+    while found := [item for item in gather_object([next(items, None)]) if item is not None]:
+        yield from found

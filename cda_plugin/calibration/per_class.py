@@ -39,7 +39,7 @@ def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Te
         solver.minimise(Widths(units.shared / 2, units.own * FIXED), _TOLERANCES[0])
         return solver, units, np.array([trend.group for trend in trends])
 
-    temperature, problem = search_temperature(scores)
+    temperature, problem = search_temperature(scores, wary=True)
     solver, units, groups = started_at(1 / temperature)
     if scale := _much_sharper_scale(solver, units):
         solver, units, groups = started_at(scale)

@@ -12,6 +12,7 @@ from .._core.scores import MASKED, Scores
 
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
 _LAST_STEP = 1e-3
+_FEW_ERRORS = 10
 _WARM_START_STRIDE = 16
 _WARM_START_ABOVE = 1 << 21
 
@@ -63,8 +64,8 @@ def warn_of(problem: str | None) -> None:
         warn(f"The temperature had to be bounded: {problem}. Check the labels, or add rows.")
 
 
-def search_temperature(scores: Scores, bias: Tensor | None = None) -> tuple[float, str | None]:
-    """The temperature, and why it is not a minimum if it is not."""
+def search_temperature(scores: Scores, bias: Tensor | None = None, wary: bool = False) -> tuple[float, str | None]:
+    """The temperature, and why it is not a minimum if it is not. If `wary`, a few near misses cannot sharpen it far."""
     objective = _Objective(scores, None if bias is None else bias.to(scores.device, scores.dtype))
     sample = objective
     if scores.rows * scores.classes > _WARM_START_ABOVE:
@@ -74,15 +75,20 @@ def search_temperature(scores: Scores, bias: Tensor | None = None) -> tuple[floa
     low, high = 1e-2 / spread, 1e4 / spread
     start, problem = min(max(1.0, 0.5 / spread), 5 / spread), None
 
-    if _all_correct(sample.scores) and _all_correct(scores):
-        # Platt's remedy: allow for one error in N + 2. A model that made none is never softened.
-        slope = objective.derivatives(low / 100)[0] / (scores.rows + 2)
-        inverse = max(1.0, _newton(objective, start, low, high, slope)) if slope else 1.0
+    def allowing_for(errors: float) -> float:
+        """Platt's remedy: as if there were more errors in N + 2 rows. It never softens the model."""
+        slope = errors * objective.derivatives(low / 100)[0] / (scores.rows + 2)
+        return max(1.0, _newton(objective, start, low, high, slope)) if slope else 1.0
+
+    if not _errors(sample.scores) and not _errors(scores):
+        inverse = allowing_for(1)
         problem = "every calibration row is classified correctly, so NLL falls for ever as T shrinks"
     else:
         if sample is not objective:
             start = _newton(sample, start, low, high, last_step=0.05)
         inverse = _newton(objective, start, low, high)
+        if wary and inverse > 1 and (errors := _errors(scores)) < _FEW_ERRORS:
+            inverse = allowing_for((1 - errors / _FEW_ERRORS) ** 2)
         if not low * 1.01 < inverse < high / 1.01:
             problem = "the logits predict these labels no better than chance, so NLL has no finite minimum"
     return 1 / inverse, problem
@@ -115,7 +121,12 @@ def logit_spread(scores: Scores) -> float:
     return 1.0
 
 
-def _all_correct(scores: Scores) -> bool:
+def _errors(scores: Scores) -> int:
+    """The wrong decisions, counted no further than tells whether they are few."""
     if not scores.multi_label:
-        return bool((scores.at(scores.labels) == scores.top).all())
-    return all(torch.where(scores.present(rows), chunk >= 0, chunk <= 0).all() for rows, chunk in scores.chunks())
+        return int((scores.at(scores.labels) < scores.top).sum())
+    errors = 0
+    for rows, chunk in scores.chunks():
+        if (errors := errors + int(torch.where(scores.present(rows), chunk < 0, chunk > 0).sum())) >= _FEW_ERRORS:
+            break
+    return errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._core.checks import is_labelled
@@ -9,8 +10,8 @@ from .._core.errors import InputError, listed
 from .._core.files import public_name
 from ..task import HeldOut, LabelMap, Task, match
 from .counting import tally
-from .folders import UNSPLIT
-from .sources import DataSource, split_for
+from .folders import UNSPLIT, Listing, images_under
+from .sources import DataSource, as_dataset, split_for
 from .split import Split
 
 
@@ -92,10 +93,22 @@ def held_out_splits(
     return replace(held_out, class_counts=counts, counts_origin=train.origin)
 
 
-def unlabelled_split(source: DataSource, image_column: str | None) -> Split:
+def unlabelled_split(source: DataSource, image_column: str | None, name: str | None = None) -> Split:
     splits = source.open()
-    name = next(iter(splits)) if len(splits) == 1 else split_for("unlabelled", splits) or split_for("test", splits)
-    if name is None:
+    if name is not None and name not in splits:
+        raise InputError(f"The data set has no split {name!r}. Choose from {listed(splits)}.")
+    only = next(iter(splits)) if len(splits) == 1 else None
+    if (name := name or only or split_for("unlabelled", splits) or split_for("test", splits)) is None:
         raise InputError(f"{source.dataset} has the splits {', '.join(splits)}. Name one 'unlabelled' or 'test'.")
     column = image_column if image_column in (splits[name].features or ()) else None
     return Split.of(splits[name], name, column, labelled=False)
+
+
+def images_to_answer(source: DataSource, split: str | None, image_column: str | None) -> Split:
+    """One image, every image under a folder, or a split of a data set."""
+    path = Path(source.dataset).expanduser().absolute()
+    if split is None and (
+        files := [str(path)] if path.is_file() else path.is_dir() and images_under(path, strict=False)
+    ):
+        return Split.of(as_dataset(Listing(files)), path.name, labelled=False)
+    return unlabelled_split(source, image_column, split)

@@ -43,7 +43,7 @@ class DataSource:
             if (folder / "state.json").exists():
                 return {UNSPLIT: datasets.load_from_disk(str(folder))}
             if listings := self._listings(folder):
-                return {name: _as_dataset(listing) for name, listing in listings.items()}
+                return {name: as_dataset(listing) for name, listing in listings.items()}
             source, revision = str(folder) if folder.is_dir() else source, self.commit or self.dataset_revision
             return dict(datasets.load_dataset(source, self.dataset_config, revision=revision, streaming=self.streaming))
 
@@ -71,7 +71,7 @@ def split_for(role: str, splits: Mapping[str, Any]) -> str | None:
     return next((name for alias in ROLES[role] for name in splits if name.lower() == alias), None)
 
 
-def _as_dataset(listing: Listing) -> Any:
+def as_dataset(listing: Listing) -> Any:
     import datasets
 
     paths, labels, names = listing
@@ -88,5 +88,5 @@ def _digits() -> dict[str, Any]:
 
     digits = load_digits()
     images: list[Any] = [Image.fromarray(image) for image in (digits.images * (255 / 16)).astype(np.uint8)]
-    dataset = _as_dataset(Listing(images, list(map(str, digits.target)), list("0123456789")))
+    dataset = as_dataset(Listing(images, list(map(str, digits.target)), list("0123456789")))
     return {"train": dataset.select(range(900)), "test": dataset.select(range(900, len(images)))}

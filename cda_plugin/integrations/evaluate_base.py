@@ -59,7 +59,7 @@ class Metric(evaluate.Metric):
         self, predictions: list[bytes], references: list[bytes], from_logits: bool = False, **keywords: Any
     ) -> dict[str, float]:
         function = getattr(metrics, self.function)
-        accepted = inspect.signature(function).parameters.keys() - {"rows"} | {"multi_label"}
+        accepted = inspect.signature(function).parameters.keys() - {"rows"} | {"multi_label", "target_prior"}
         # `combine` sends every keyword to every metric, so only a near miss can be taken for a mistake.
         for name in keywords.keys() - accepted:
             if get_close_matches(name, [*accepted, "from_logits"], cutoff=0.8):

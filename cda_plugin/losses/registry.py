@@ -15,12 +15,14 @@ class LossEntry:
     build: Callable[..., Loss]
     multi_label: bool = False
     smooths: bool = False
+    balances: bool = False
+    """Whether it trains logits for equally common classes."""
 
 
 LOSSES = {
     "ce": LossEntry(lambda counts, **options: CDALabelSmoothingLoss(counts, 0, 0, **options)),
     "ls": LossEntry(lambda counts, gamma=0, **options: CDALabelSmoothingLoss(counts, gamma=0, **options), smooths=True),
     "cda-ls": LossEntry(CDALabelSmoothingLoss, smooths=True),
-    "balanced-softmax": LossEntry(BalancedSoftmaxLoss),
+    "balanced-softmax": LossEntry(BalancedSoftmaxLoss, balances=True),
     "bce": LossEntry(MultiLabelBCELoss, multi_label=True, smooths=True),
 }

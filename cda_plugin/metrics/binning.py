@@ -9,7 +9,10 @@ from torch import Tensor
 
 from .._core.errors import InputError
 from .._core.kernels import argsort, column_sums, sort_
+from .._core.scores import Scores
 
+TINY = 1e-30
+"""A divisor's floor, which makes a ratio over nothing 0."""
 MAX_BINS = 10_000
 
 
@@ -35,6 +38,23 @@ class Weights:
     rows: int
     matrix: Tensor | None = None
     """(rows, resamples), or None for one sample in which each row counts once. Columns sum to `rows`."""
+    base: Tensor | None = None
+    """What a target prior makes each row weigh before any resampling."""
+
+    @classmethod
+    def of(cls, scores: Scores, prior: Tensor | None = None, draws: Tensor | None = None) -> "Weights":
+        """`draws` says how often each row is in each resample. With a `prior`, each class weighs its share."""
+        if prior is None:
+            return cls(scores.rows, draws)
+        classes = scores.labels.flatten().long()
+
+        def weighed(counts: Tensor) -> Tensor:
+            totals = counts.new_zeros(len(prior), counts.shape[1]).index_add_(0, classes, counts)
+            shares = prior.to(counts)[:, None] * (totals > 0)
+            return counts * (shares / shares.sum(0) * scores.rows / totals.clamp(min=1))[classes]
+
+        once = weighed(torch.ones(scores.rows, 1, dtype=torch.float64, device=scores.device))
+        return cls(scores.rows, once if draws is None else weighed(draws), once[:, 0])
 
     def of_rows(self, rows: slice) -> "Weights":
         return self if self.matrix is None else Weights(self.rows, self.matrix[rows])
@@ -64,6 +84,14 @@ class Weights:
         if values is None:
             return starts.diff()[:, None].double()
         return F.pad(values.cumsum(0, dtype=torch.float64), (1, 0))[starts].diff()[:, None]
+
+    def before(self, places: Tensor, rows: Tensor | None) -> Tensor:
+        """The weight of the entries ahead of each place. `rows` gives each entry's row."""
+        if self.matrix is None or rows is None:
+            return places[:, None].double()
+        marks, mark_of = F.pad(places, (1, 0)).unique(return_inverse=True)
+        runs = self.by_run(marks, rows[: int(marks[-1])]) if len(marks) > 1 else self.matrix[:0].double()
+        return F.pad(runs.cumsum(0), (0, 0, 1, 0))[mark_of[1:]]
 
     def sort_(self, keys: Tensor) -> tuple[Tensor, Tensor | None]:
         """The keys sorted along the last axis, and where they came from if the weights need to know."""

@@ -1,28 +1,26 @@
-"""Bootstrap intervals for the summary, and paired ones for a change."""
+"""Intervals for the summary and for a change, from resampled rows and from labels that a perfect model would get."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.checks import checked_scores
 from .._core.errors import InputError
+from .._core.kernels import joined
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
+from ..task.priors import Prior
 from .binning import Weights
-from .summaries import defined_values, summarise
+from .bounds import Estimate, Interval, z_score
+from .registry import METRICS
+from .summaries import checked_rows, defined_values, summarise, sums_and_entries
 from .sums import Options
 
-MAX_RESAMPLES = 100_000
+RESAMPLES, MAX_RESAMPLES = 200, 100_000
 _VALUES_AT_A_TIME = 1 << 24
-
-
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
+_LABEL_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -39,14 +37,22 @@ def intervals(
     probs: ArrayLike = None,
     labels: ArrayLike,
     multi_label: bool | None = None,
-    resamples: int = 200,
+    target_prior: Prior = None,
+    resamples: int = RESAMPLES,
     level: float = 0.95,
     seed: int = 0,
     **options: Any,
 ) -> dict[str, Interval]:
-    """`summary`, with a bootstrap interval around each value. `options` are those of `summary`."""
-    scores = checked_scores(logits, probs, labels, multi_label)
-    return _bounded(_resample(scores, Options(**options), resamples, seed), level)
+    """`summary`, with an interval around each value. `options` are those of `summary`.
+
+    >>> [round(end, 2) for end in intervals(probs=[[0.9, 0.1]] * 7, labels=[0] * 7)["accuracy"]]
+    [1.0, 0.65, 1.0]
+    """
+    z, rows = (
+        z_score(level),
+        checked_rows(target_prior, logits=logits, probs=probs, labels=labels, multi_label=multi_label),
+    )
+    return {name: each.interval(z) for name, each in estimates(*rows, Options(**options), resamples, seed).items()}
 
 
 def compare(
@@ -55,46 +61,105 @@ def compare(
     after_logits: ArrayLike,
     labels: ArrayLike,
     multi_label: bool | None = None,
-    resamples: int = 200,
+    target_prior: Prior = None,
+    resamples: int = RESAMPLES,
     level: float = 0.95,
     seed: int = 0,
     **options: Any,
 ) -> Comparison:
     """Intervals for two sets of logits on the same rows, and paired intervals for their difference."""
-    before, after = (
-        _resample(checked_scores(logits, None, labels, multi_label), Options(**options), resamples, seed)
+    z = z_score(level)
+    rows = [
+        checked_rows(target_prior, logits=logits, labels=labels, multi_label=multi_label)
         for logits in (before_logits, after_logits)
-    )
-    difference = {name: before[name] - after[name] for name in before if name in after}
-    return Comparison(_bounded(before, level), _bounded(after, level), _intervals(difference, level))
+    ]
+    before, after = (estimates(*each, Options(**options), resamples, seed) for each in rows)
+    difference = {name: before[name].minus(after[name], z) for name in before if name in after}
+    if torch.equal(rows[0][0].values, rows[1][0].values):
+        difference = dict.fromkeys(difference, Interval(0.0, 0.0, 0.0))
+    first, second = ({name: each.interval(z) for name, each in side.items()} for side in (before, after))
+    return Comparison(first, second, difference)
 
 
-def _resample(scores: Scores, options: Options, resamples: int, seed: int) -> dict[str, Tensor]:
-    """Each metric on the rows as they are, then on each resample."""
+def if_calibrated(
+    *,
+    logits: ArrayLike = None,
+    probs: ArrayLike = None,
+    labels: ArrayLike,
+    multi_label: bool | None = None,
+    target_prior: Prior = None,
+    seed: int = 0,
+    **options: Any,
+) -> dict[str, float]:
+    """What each calibration error of `summary` would be on these rows, on average, were the probabilities true.
+
+    An error no larger than this is no evidence of miscalibration.
+    """
+    rows = checked_rows(target_prior, logits=logits, probs=probs, labels=labels, multi_label=multi_label)
+    draws = _on_drawn_labels(*rows, Options(**options), seed)
+    return defined_values({name: values.nanmean()[None] for name, values in draws.items()})
+
+
+def estimates(
+    scores: Scores, prior: Tensor | None, options: Options, resamples: int = RESAMPLES, seed: int = 0
+) -> dict[str, Estimate]:
+    """All that the intervals are made from. The same seed resamples the same rows."""
     if not 2 <= resamples <= MAX_RESAMPLES:
         raise InputError(f"resamples is {resamples}. Pass a number from 2 to {MAX_RESAMPLES:,}.")
-    generator, rows = np.random.default_rng(seed), scores.rows
-    parts = [summarise(scores, options, Weights(rows))]
+    generator, rows, weights = np.random.default_rng(seed), scores.rows, Weights.of(scores, prior)
+    values, parts = defined_values(summarise(scores, options, weights)), []
     step = max(1, min(_VALUES_AT_A_TIME // max(rows, scores.classes * options.n_bins), 256))
     for start in range(0, resamples, step):
-        matrix = np.empty((rows, min(step, resamples - start)), dtype=np.float32)
-        for column in matrix.T:
-            column[:] = np.bincount(generator.integers(rows, size=rows), minlength=rows)
-        parts.append(summarise(scores, options, Weights(rows, torch.from_numpy(matrix).to(scores.device))))
-    return {name: torch.cat([part[name] for part in parts]).cpu() for name in defined_values(parts[0])}
+        draws = np.empty((min(step, resamples - start), rows), dtype=np.float32)
+        for draw in draws:
+            draw[:] = np.bincount(generator.integers(rows, size=rows), minlength=rows)
+        matrix = torch.from_numpy(draws.T.copy()).to(scores.device)
+        parts.append(summarise(scores, options, Weights.of(scores, prior, matrix)))
+    perfect = _on_drawn_labels(scores, prior, options, seed)
+    sums, entries = sums_and_entries(scores, options, Weights(rows))
+    evenness = 1.0 if weights.base is None else float(1 / weights.base.square().mean())
+    return {
+        key: Estimate(
+            metric.kind,
+            values[key],
+            torch.cat([part[key] for part in parts]).cpu().numpy(),
+            max(float(metric.support(sums, members)) * evenness, 1e-3),
+            perfect[key].cpu().numpy() if key in perfect else None,
+        )
+        for key, (metric, members) in entries.items()
+        if key in values
+    }
 
 
-def _intervals(draws: dict[str, Tensor], level: float) -> dict[str, Interval]:
-    if not 0 < level < 1:
-        raise InputError(f"level is {level}. Pass a share between 0 and 1, such as 0.95.")
-    table = torch.stack(list(draws.values()))
-    quantiles = table.new_tensor([(1 - level) / 2, 0.5, (1 + level) / 2])
-    low, middle, high = table[:, 1:].nanquantile(quantiles, dim=1)
-    # Resampling inflates every binned error, so the spread is kept and moved onto the measured value.
-    values = table[:, 0]
-    ends = torch.stack([values, values + (low - middle).nan_to_num(0), values + (high - middle).nan_to_num(0)], 1)
-    return {name: Interval(*row) for name, row in zip(draws, ends.tolist(), strict=True)}
+def _on_drawn_labels(scores: Scores, prior: Tensor | None, options: Options, seed: int) -> dict[str, Tensor]:
+    """Each calibration error, with labels drawn from the probabilities."""
+    generator, base = torch.Generator().manual_seed(seed), Weights.of(scores, prior).base
+    names = [name for name in sums_and_entries(scores, options, Weights(0))[1] if name in METRICS]
+    gaps = [name for name in names if METRICS[name].kind.endswith("gap")]
+    # The probabilities are meant for the target prior, but the rows were sampled with their own class mix.
+    odds = None
+    if base is not None and prior is not None:
+        odds = base.new_zeros(len(prior)).scatter_(0, scores.labels.flatten().long(), 1 / base)
 
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator).to(scores.device)
 
-def _bounded(draws: dict[str, Tensor], level: float) -> dict[str, Interval]:
-    return {name: ends._replace(low=max(ends.low, 0.0)) for name, ends in _intervals(draws, level).items()}
+    def class_ids(probs: Tensor) -> Tensor:
+        running = (probs if odds is None else probs * odds.to(probs)).cumsum(1)
+        ids = torch.searchsorted(running, uniform(len(probs), _LABEL_DRAWS) * running[:, -1:], right=True)
+        return ids.clamp(max=probs.shape[1] - 1)
+
+    def multi_hot(rows: slice, probs: Tensor) -> Tensor:
+        probs = probs if odds is None else probs * odds[1] / (probs * odds[1] + (1 - probs) * odds[0])
+        return scores.labels[rows].where(scores.labels[rows] < 0, uniform(*probs.shape) < probs)
+
+    if scores.multi_label:
+        labels: Any = (
+            joined((multi_hot(*chunk) for chunk in scores.probability_chunks()), scores.rows)
+            for _ in range(_LABEL_DRAWS)
+        )
+    else:
+        labels = joined((class_ids(probs) for _, probs in scores.probability_chunks()), scores.rows).T.contiguous()
+    twins = (replace(scores, labels=each) for each in labels)
+    parts = [summarise(twin, options, Weights.of(twin, prior), gaps) for twin in twins]
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

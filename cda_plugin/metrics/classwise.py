@@ -14,7 +14,7 @@ from torch import Tensor
 from .._core.errors import InputError, check_choice
 from .._core.kernels import LOG2_E, flat_positions_above
 from .._core.scores import Scores
-from .binning import Weights, bin_edges
+from .binning import TINY, Weights, bin_edges
 
 TACE_THRESHOLD = 1e-3
 
@@ -47,14 +47,19 @@ class ClassBlock:
         """The summed error of each class's equal-count ranges above `threshold`: (classes, resamples)."""
         floor = self.bases + torch.tensor(threshold, dtype=self.probs.dtype).item()
         first = torch.searchsorted(self.keys, floor, right=True)
-        size = (torch.searchsorted(self.keys, self.bases + 1.5) - first) // n_bins
+        last, steps = torch.searchsorted(self.keys, self.bases + 1.5), torch.arange(n_bins, device=first.device)
+        starts = first + (last - first) // n_bins * steps
+        if self.weights.base is not None:
+            running = F.pad(self.weights.base[self.rows].cumsum(0), (1, 0))
+            wanted = running[first] + (running[last] - running[first]) / n_bins * steps
+            starts = torch.searchsorted(running, wanted - 1e-9).clamp(first, last)
         # An edge is the key before a range's first, so tied probabilities stay in one range.
-        before = F.pad(self.keys, (1, 0))[first + size * torch.arange(n_bins, device=first.device)]
+        before = F.pad(self.keys, (1, 0))[starts]
         edges = torch.cat([torch.maximum(before, floor), self.bases + 1.5], 1)
         gaps = self._gaps(edges).abs()
         if weighting == "count":
             return gaps.sum(1)
-        return (gaps / self._runs(edges, None).clamp(min=1)).sum(1) / n_bins
+        return (gaps / self._runs(edges, None).clamp(min=TINY)).sum(1) / n_bins
 
     def _gaps(self, edges: Tensor) -> Tensor:
         cells = torch.searchsorted(edges.flatten(), self.hit_keys)

@@ -6,17 +6,20 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from .._core.checks import checked_scores
 from .._core.errors import InputError
 from .._core.kernels import argsort
-from .binning import Weights, bin_edges, bin_of, check_bins
+from .binning import TINY, bin_edges, check_bins
+from .forecasts import Forecasts
 from .rowwise import RowStats
-from .summaries import Rows
+from .summaries import Rows, weighed_rows
 
 
 @dataclass(frozen=True)
 class Reliability:
-    """Per bin: how many forecasts fell in it, their mean, and how often they came true (NaN if empty)."""
+    """Per bin: how many forecasts fell in it, their mean, and how often they came true (NaN if empty).
+
+    With a target prior, `count` is the number of equal rows that would be as precise.
+    """
 
     edges: Tensor
     count: Tensor
@@ -39,30 +42,19 @@ def reliability(*, n_bins: int = 10, **rows: Unpack[Rows]) -> Reliability:
     >>> reliability(probs=[[0.9, 0.1], [0.8, 0.2]], labels=[0, 1], n_bins=2).count.tolist()
     [0, 2]
     """
-    scores = checked_scores(**rows)
+    scores, weights = weighed_rows(rows)
     check_bins(n_bins)
-
-    def binned(forecast: Tensor, outcome: Tensor) -> Tensor:
-        if scores.has_gaps:
-            forecast, outcome = forecast[outcome >= 0], outcome[outcome >= 0]
-        bins, once = bin_of(forecast, n_bins), Weights(len(forecast))
-        return torch.cat([once.by_cell(bins, n_bins, values) for values in (None, forecast, outcome)], 1)
-
-    if scores.multi_label:
-        chunks = ((chunk.sigmoid() if scores.are_logits else chunk, part) for part, chunk in scores.chunks())
-        sums = torch.stack([binned(chunk.flatten(), scores.labels[part].flatten()) for chunk, part in chunks]).sum(0)
-    else:
-        stats = RowStats.of(scores)
-        sums = binned(stats.confidence, stats.correct)
-    count, forecasts, outcomes = sums.cpu().T
-    return Reliability(bin_edges(n_bins, count), count.long(), forecasts / count, outcomes / count)
+    forecasts = Forecasts(scores if scores.multi_label else RowStats.of(scores), weights)
+    weight, forecast, outcome, squares = forecasts.binned(n_bins)[:, :, 0].cpu()
+    count = (weight.square() / squares.clamp(min=TINY)).round().long()
+    return Reliability(bin_edges(n_bins, weight), count, forecast / weight, outcome / weight)
 
 
 def class_confidence(**rows: Unpack[Rows]) -> Tensor:
     """The mean confidence of the rows predicted as each class, to set beside that class's precision."""
-    scores = checked_scores(**rows | {"multi_label": False})
-    once, confidence = Weights(scores.rows), RowStats.of(scores).confidence
-    sums, counts = (once.by_cell(scores.predicted, scores.classes, values) for values in (confidence, None))
+    scores, weights = weighed_rows(rows | {"multi_label": False})
+    confidence = RowStats.of(scores).confidence
+    sums, counts = (weights.by_cell(scores.predicted, scores.classes, values) for values in (confidence, None))
     return (sums / counts)[:, 0].cpu()
 
 
@@ -72,18 +64,20 @@ def precision_recall_curve(*, class_id: int | None = None, **rows: Unpack[Rows])
     >>> precision_recall_curve(probs=[[0.9], [0.6], [0.3]], labels=[1, 0, 1]).recall.tolist()
     [0.5, 0.5, 1.0]
     """
-    scores = checked_scores(**rows)
+    scores, weights = weighed_rows(rows)
     if class_id is not None and not 0 <= class_id < scores.classes:
         raise InputError(f"class_id is {class_id}. Pass one from 0 to {scores.classes - 1}.")
     columns = slice(None) if class_id is None else slice(class_id, class_id + 1)
     values = torch.cat([chunk[:, columns] for _, chunk in scores.chunks()]).flatten()
+    each = (
+        torch.ones_like(values) if weights.base is None else weights.base.repeat_interleave(len(values) // scores.rows)
+    )
     if scores.multi_label:
         hits = scores.labels[:, columns].flatten()
-        values, hits = values[hits >= 0], hits[hits >= 0]
+        values, each, hits = values[hits >= 0], each[hits >= 0], hits[hits >= 0]
     else:
-        hits = scores.labels[:, None] == torch.arange(scores.classes, device=scores.device)[columns]
+        hits = (scores.labels[:, None] == torch.arange(scores.classes, device=scores.device)[columns]).flatten()
     order = argsort(-values)
     thresholds, ties = values[order].unique_consecutive(return_counts=True)
-    retrieved = ties.cumsum(0)
-    found = hits.flatten()[order].cumsum(0)[retrieved - 1].double()
-    return PrecisionRecall((found / retrieved).cpu(), (found / found[-1].clamp(min=1)).cpu(), thresholds.cpu())
+    retrieved, found = (part[order].cumsum(0, dtype=torch.float64)[ties.cumsum(0) - 1] for part in (each, each * hits))
+    return PrecisionRecall((found / retrieved).cpu(), (found / found[-1].clamp(min=TINY)).cpu(), thresholds.cpu())

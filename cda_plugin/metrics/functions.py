@@ -1,16 +1,16 @@
 """One function for each metric. Each takes the keywords of `Rows`. Bins are (low, high]."""
 
+import math
 from typing import Any, Literal, TypeAlias
 
 from torch import Tensor
 from typing_extensions import Unpack
 
-from .._core.checks import checked_scores
 from .._core.errors import InputError, check_choice
-from .binning import Weights
+from .._core.tensors import ArrayLike
 from .classwise import TACE_THRESHOLD
-from .ranking import average_precisions
-from .summaries import Rows, summarise
+from .ranking import ranking_scores
+from .summaries import Rows, summarise, weighed_rows
 from .sums import Options
 from .tally import Tally
 
@@ -18,11 +18,13 @@ Average: TypeAlias = Literal["micro", "macro"] | None
 
 
 def _value(name: str, rows: Rows, **options: Any) -> float:
-    scores = checked_scores(**rows)
-    results = summarise(scores, Options(**options), Weights(scores.rows), [name])
+    scores, weights = weighed_rows(rows)
+    results = summarise(scores, Options(**options), weights, [name])
     if not results:
-        raise InputError(f"{name} needs a softmax, but these labels mean sigmoid outputs. Use ece or sce.")
-    return float(results[name])
+        raise InputError(f"{name} needs a softmax, but these labels mean sigmoid outputs. Use ece, sce or auroc.")
+    if math.isnan(value := float(results[name])):
+        raise InputError(f"{name} is undefined here, since it has no two kinds of row to tell apart. Pass more rows.")
+    return value
 
 
 def accuracy(**rows: Unpack[Rows]) -> float:
@@ -63,6 +65,26 @@ def ece(*, n_bins: int = 10, **rows: Unpack[Rows]) -> float:
     return _value("ece", rows, n_bins=n_bins)
 
 
+def smooth_ece(**rows: Unpack[Rows]) -> float:
+    """ECE with a Gaussian kernel in place of bins, at the bandwidth that equals it (Błasiok and Nakkiran, 2024).
+
+    >>> round(smooth_ece(probs=[[0.9, 0.1], [0.8, 0.2]], labels=[0, 0]), 4)
+    0.15
+    """
+    return _value("smooth_ece", rows)
+
+
+def debiased_ece(*, n_bins: int = 10, **rows: Unpack[Rows]) -> float:
+    """The root of `sum_b n_b / N * (gap_b^2 - a_b * (1 - a_b) / (n_b - 1))`, for accuracies `a` (Kumar et al., 2019).
+
+    It takes out the squared gap that luck alone gives each of `ece`'s bins. A bin of one row counts as 0.
+
+    >>> debiased_ece(probs=[[0.6, 0.4]] * 4, labels=[0, 0, 1, 1])
+    0.0
+    """
+    return _value("debiased_ece", rows, n_bins=n_bins)
+
+
 def sce(*, n_bins: int = 10, **rows: Unpack[Rows]) -> float:
     """Static calibration error: the ECE of each class's own probability, averaged (Nixon et al., 2019).
 
@@ -100,6 +122,33 @@ def uce(*, n_bins: int = 10, **rows: Unpack[Rows]) -> float:
     return _value("uce", rows, n_bins=n_bins)
 
 
+def auroc(**rows: Unpack[Rows]) -> float:
+    """The area under each class's ROC curve against the rest, averaged over the classes that have both kinds of row.
+
+    >>> auroc(probs=[[0.1], [0.4], [0.35], [0.8]], labels=[0, 0, 1, 1])
+    0.75
+    """
+    return _value("auroc", rows)
+
+
+def error_auroc(**rows: Unpack[Rows]) -> float:
+    """The chance that a right answer is more confident than a wrong one. A tie counts half.
+
+    >>> error_auroc(probs=[[0.9, 0.1], [0.6, 0.4]], labels=[0, 1])
+    1.0
+    """
+    return _value("error_auroc", rows)
+
+
+def aurc(**rows: Unpack[Rows]) -> float:
+    """The area under the risk-coverage curve: the mean, over rows, of the error rate of all at least as confident.
+
+    >>> aurc(probs=[[0.9, 0.1], [0.6, 0.4]], labels=[0, 1])
+    0.25
+    """
+    return _value("aurc", rows)
+
+
 def average_precision(**rows: Unpack[Rows]) -> Tensor:
     """Each class's `sum_t (R_t - R_{t-1}) * P_t` over distinct thresholds, and NaN without positives.
 
@@ -108,8 +157,7 @@ def average_precision(**rows: Unpack[Rows]) -> Tensor:
     >>> round(float(average_precision(logits=[[-1.0], [0.0], [1.0]], labels=[1, 0, 1])), 4)
     0.8333
     """
-    scores = checked_scores(**rows)
-    return average_precisions(scores, Weights(scores.rows))[:, 0].cpu()
+    return ranking_scores(*weighed_rows(rows))[:, 0, 0].cpu()
 
 
 def mean_average_precision(**rows: Unpack[Rows]) -> float:
@@ -120,19 +168,18 @@ def mean_average_precision(**rows: Unpack[Rows]) -> float:
     return float(precisions.nanmean())
 
 
-def _decision_score(name: str, rows: Rows, threshold: float, average: Average) -> Tensor | float:
-    scores = checked_scores(**rows)
-    tally = Tally.of(scores, Weights(scores.rows), threshold)
+def _decision_score(name: str, rows: Rows, threshold: ArrayLike, average: Average) -> Tensor | float:
+    tally = Tally.of(*weighed_rows(rows), threshold)
     if average is None:
         return tally.score(name)[:, 0].cpu()
     check_choice("average", average, ["micro", "macro"])
     return float((tally.pooled() if average == "micro" else tally).score(name).mean())
 
 
-def precision(*, threshold: float = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
+def precision(*, threshold: ArrayLike = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
     """`TP / (TP + FP)` per class, or its "micro" or "macro" average. A ratio over nothing is 0.
 
-    A softmax predicts its top class, and a sigmoid every label with `p >= threshold`.
+    A softmax predicts its top class, and a sigmoid every label with `p >= threshold`, which may be one per label.
 
     >>> precision(probs=[[0.9, 0.1], [0.8, 0.2]], labels=[0, 1]).tolist()
     [0.5, 0.0]
@@ -140,11 +187,11 @@ def precision(*, threshold: float = 0.5, average: Average = None, **rows: Unpack
     return _decision_score("precision", rows, threshold, average)
 
 
-def recall(*, threshold: float = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
+def recall(*, threshold: ArrayLike = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
     """`TP / (TP + FN)`, with the options of `precision`."""
     return _decision_score("recall", rows, threshold, average)
 
 
-def f1(*, threshold: float = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
+def f1(*, threshold: ArrayLike = 0.5, average: Average = None, **rows: Unpack[Rows]) -> Tensor | float:
     """The harmonic mean of precision and recall, with the options of `precision`."""
     return _decision_score("f1", rows, threshold, average)

@@ -1,52 +1,66 @@
-"""Average precision. Only the ranks of the positives matter, so nothing else is accumulated."""
+"""Average precision and AUROC. Only the ranks of the positives matter, so nothing else is accumulated."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .._core.kernels import argsort, joined, transposed
 from .._core.scores import Scores
-from .binning import Weights
+from .binning import TINY, Weights
 
 _CHUNKS_IN_A_BLOCK = 14  # enough for the sort, which is most of the work, to use every core
 
 
-def average_precisions(scores: Scores, weights: Weights) -> Tensor:
-    """Each class's AP, by the scores as given, and NaN without positives: (classes, resamples)."""
-    blocks = scores.column_blocks(_CHUNKS_IN_A_BLOCK)
-    return joined(
-        (_of_block(block, *scores.positives_in(columns), weights) for columns, block in blocks), scores.classes
-    )
+def ranking_scores(scores: Scores, weights: Weights, labelled: Tensor | None = None) -> Tensor:
+    """Each class's AP by the scores as given, and NaN without positives: (classes, 1, resamples).
+
+    Given the weight of each class's `labelled` rows, its AUROC follows on the middle axis.
+    """
+
+    def of_block(columns: slice, block: Tensor) -> Tensor:
+        if scores.has_gaps:
+            block = block.masked_fill(scores.labels[:, columns] < 0, -torch.inf)
+        return _of_block(block, *scores.positives_in(columns), weights, None if labelled is None else labelled[columns])
+
+    return joined((of_block(*each) for each in scores.column_blocks(_CHUNKS_IN_A_BLOCK)), scores.classes)
 
 
-def _of_block(block: Tensor, hit_rows: Tensor, hit_columns: Tensor, weights: Weights) -> Tensor:
+def _of_block(
+    block: Tensor, hit_rows: Tensor, hit_columns: Tensor, weights: Weights, labelled: Tensor | None
+) -> Tensor:
     rows, classes = block.shape
     ranked, order = weights.sort_(transposed(block))
+    own_scores = block[hit_rows, hit_columns]
     # Where each positive's run of ties begins, counting through the sorted classes end to end.
-    places = hit_columns * rows + _count_below(ranked, hit_columns, block[hit_rows, hit_columns])
+    places = hit_columns * rows + _count_below(ranked, hit_columns, own_scores)
     by_place = argsort(places)
     places, hit_rows, hit_columns = places[by_place], hit_rows[by_place], hit_columns[by_place]
     class_ends = (hit_columns + 1) * rows
 
-    marks = torch.cat([places, torch.arange(classes + 1, device=places.device) * rows]).unique()
-    seen = _running(weights.by_run(marks, None if order is None else order.flatten()))
-    retrieved = seen[torch.searchsorted(marks, class_ends)] - seen[torch.searchsorted(marks, places)]
+    def weight_from(starts: Tensor, ends: Tensor, entries: Tensor | None) -> Tensor:
+        ahead = weights.before(torch.cat([starts, ends]), entries)
+        return ahead[len(starts) :] - ahead[: len(starts)]
+
+    def by_class(values: Tensor) -> Tensor:
+        return own.new_zeros(classes, own.shape[1]).index_add_(0, hit_columns, own * values)
+
+    entries = None if order is None else order.flatten()
     own = weights.by_run(torch.arange(len(places) + 1, device=places.device), hit_rows)
-    found = _running(own)
-    relevant = found[torch.searchsorted(places, class_ends)] - found[torch.searchsorted(places, places)]
+    retrieved = weight_from(places, class_ends, entries)
+    relevant = weight_from(torch.searchsorted(places, places), torch.searchsorted(places, class_ends), hit_rows)
+    positives = by_class(torch.ones_like(own))
+    found = [by_class(relevant / retrieved.clamp(min=TINY)) / positives]
+    if labelled is not None:
+        tie_ends = hit_columns * rows + _count_below(ranked, hit_columns, own_scores[by_place], right=True)
+        # Rows above a positive, with ties as half. Pairs of two positives make up half the square of their weight.
+        above = by_class((retrieved + weight_from(tie_ends, class_ends, entries)) / 2) - positives.square() / 2
+        negatives = labelled - positives
+        found.append(1 - above / (positives * negatives.where(negatives > 1e-4 * positives.clamp(max=1), torch.nan)))
+    return torch.stack(found, 1)
 
-    totals = own.new_zeros(2, classes, own.shape[1])
-    totals.index_add_(1, hit_columns, torch.stack([own * relevant / retrieved.clamp(min=1), own]))
-    return totals[0] / totals[1]
 
-
-def _running(sums: Tensor) -> Tensor:
-    return F.pad(sums.cumsum(0), (0, 0, 1, 0))
-
-
-def _count_below(ranked: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+def _count_below(ranked: Tensor, columns: Tensor, values: Tensor, right: bool = False) -> Tensor:
     """How many scores of its own class lie below each value. `columns` and each row of `ranked` ascend."""
     slots = torch.arange(len(columns), device=columns.device) - torch.searchsorted(columns, columns)
     queries = ranked.new_zeros(len(ranked), int(slots.max()) + 1 if len(slots) else 0)
     queries[columns, slots] = values
-    return torch.searchsorted(ranked, queries)[columns, slots]
+    return torch.searchsorted(ranked, queries, right=right)[columns, slots]

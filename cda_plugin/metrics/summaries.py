@@ -8,11 +8,14 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.checks import checked_scores
+from .._core.errors import InputError
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
+from ..task import Task
+from ..task.priors import Prior, checked_prior
 from .binning import Weights
 from .groups import FEW_BELOW, MANY_ABOVE
-from .registry import METRICS
+from .registry import METRICS, Members, Metric
 from .sums import Options, Sums
 
 
@@ -21,12 +24,33 @@ class Rows(TypedDict, total=False):
 
     Class ids or one-hot rows mean a softmax, and other multi-hot rows or a single column mean sigmoids, unless
     `multi_label` says which. A label of -100, -1 or NaN leaves its row out, or its entry of a multi-hot row.
+    With a `target_prior`, "uniform" or a share for each class, rows are weighed to that class mix.
     """
 
     logits: ArrayLike
     probs: ArrayLike
     labels: ArrayLike
     multi_label: bool | None
+    target_prior: Prior
+
+
+def checked_rows(target_prior: Prior = None, **rows: Any) -> tuple[Scores, Tensor | None]:
+    """The scores, and the share of each class id where that differs from the rows' own."""
+    scores = checked_scores(**rows)
+    if target_prior is None:
+        return scores, None
+    if scores.multi_label and scores.classes > 1:
+        raise InputError("Rows with several labels cannot be weighed to a target_prior. Leave it out.")
+    prior = checked_prior(target_prior, Task.of(scores.classes))
+    prior = (torch.cat([1 - prior, prior]) if scores.classes == 1 else prior).to(scores.device)
+    counts = scores.labels.flatten().long().bincount(minlength=len(prior))
+    low, high = (prior / counts)[counts > 0].aminmax()
+    return scores, None if high < low * (1 + 1e-6) else prior
+
+
+def weighed_rows(rows: Rows) -> tuple[Scores, Weights]:
+    scores, prior = checked_rows(**rows)
+    return scores, Weights.of(scores, prior)
 
 
 def summary(
@@ -35,7 +59,7 @@ def summary(
     n_bins: int = 10,
     tace_bins: int | None = None,
     uce_bins: int | None = None,
-    threshold: float = 0.5,
+    threshold: ArrayLike = 0.5,
     many_above: float = MANY_ABOVE,
     few_below: float = FEW_BELOW,
     **rows: Unpack[Rows],
@@ -49,9 +73,9 @@ def summary(
     >>> summary(probs=[[0.9, 0.1], [0.2, 0.8]], labels=[0, 0], class_counts=[500, 5])["accuracy_many"]
     0.5
     """
-    scores = checked_scores(**rows)
+    scores, weights = weighed_rows(rows)
     options = Options(class_counts, n_bins, tace_bins, uce_bins, threshold, many_above, few_below)
-    return defined_values(summarise(scores, options, Weights(scores.rows)))
+    return defined_values(summarise(scores, options, weights))
 
 
 def defined_values(results: dict[str, Tensor]) -> dict[str, float]:
@@ -60,21 +84,27 @@ def defined_values(results: dict[str, Tensor]) -> dict[str, float]:
 
 
 def summarise(
-    scores: Scores, options: Options, weights: Weights, names: Collection[str] = METRICS
+    scores: Scores, options: Options, weights: Weights, names: Collection[str] | None = None
 ) -> dict[str, Tensor]:
     """Each metric that serves these scores, for each resample, with NaN where it is undefined."""
-    task = "sigmoid" if scores.multi_label else "softmax"
-    formulas: dict[str, Any] = {
-        name: formula
-        for name in names
-        if (formula := getattr(METRICS[name], task))
-        and (options.class_counts is not None or "counts" not in METRICS[name].needs)
-    }
-    sums = Sums(scores, weights, options, frozenset(need for name in formulas for need in METRICS[name].needs))
+    sums, entries = sums_and_entries(scores, options, weights, names)
     with torch.autocast(scores.device.type, enabled=False):
-        return {name: formula(sums, slice(None)) for name, formula in formulas.items()} | {
-            f"{name}_{group}": formula(sums, members)
-            for group, members in sums.groups.items()
-            for name, formula in formulas.items()
-            if task in METRICS[name].by_group
-        }
+        return {key: metric.formula(scores)(sums, members) for key, (metric, members) in entries.items()}
+
+
+def sums_and_entries(
+    scores: Scores, options: Options, weights: Weights, names: Collection[str] | None = None
+) -> tuple[Sums, dict[str, tuple[Metric, Members]]]:
+    """What each key of a summary stands for. By default, the metrics are all that are cheap."""
+    task = "sigmoid" if scores.multi_label else "softmax"
+    cheap = (name for name, metric in METRICS.items() if task != metric.slow_for or scores.classes <= 2)
+    metrics = [
+        metric
+        for metric in map(METRICS.__getitem__, cheap if names is None else names)
+        if getattr(metric, task) and (options.class_counts is not None or "counts" not in metric.needs)
+    ]
+    sums = Sums(scores, weights, options, frozenset(need for metric in metrics for need in metric.needs))
+    entries: dict[str, tuple[Metric, Members]] = {metric.name: (metric, slice(None)) for metric in metrics}
+    for group, members in sums.groups.items():
+        entries |= {f"{metric.name}_{group}": (metric, members) for metric in metrics if task in metric.by_group}
+    return sums, entries

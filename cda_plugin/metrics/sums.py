@@ -12,9 +12,11 @@ from .._core.tensors import ArrayLike
 from ..task.amounts import checked_counts
 from .binning import Weights, check_bins
 from .classwise import TACE_THRESHOLD, check_tace_options, class_blocks
+from .forecasts import Forecasts
 from .groups import FEW_BELOW, MANY_ABOVE, shot_groups
-from .ranking import average_precisions
+from .ranking import ranking_scores
 from .rowwise import RowStats
+from .selective import ByConfidence
 from .tally import Tally, sigmoid_losses
 
 
@@ -26,7 +28,7 @@ class Options:
     n_bins: int = 10
     tace_bins: int | None = None
     uce_bins: int | None = None
-    threshold: float = 0.5
+    threshold: ArrayLike = 0.5
     many_above: float = MANY_ABOVE
     few_below: float = FEW_BELOW
     tace_threshold: float = TACE_THRESHOLD
@@ -46,7 +48,7 @@ class Sums:
     weights: Weights
     options: Options
     needs: frozenset[str]
-    """What the passes over the scores gather: any of "squares", "entropy", "widths" and "ranges"."""
+    """What the passes over the scores gather: any of "squares", "entropy", "widths", "ranges" and "areas"."""
 
     @cached_property
     def counts(self) -> Tensor | None:
@@ -66,8 +68,21 @@ class Sums:
         return Tally.of(self.scores, self.weights, self.options.threshold)
 
     @cached_property
-    def precisions(self) -> Tensor:
-        return average_precisions(self.scores, self.weights)
+    def ranking(self) -> Tensor:
+        """Each class's AP and, if "areas" are needed, its AUROC. For those a softmax ranks by probability."""
+        scores, areas = self.scores, "areas" in self.needs
+        if areas and scores.are_logits and not scores.multi_label:
+            logs = joined((chunk.double().log_softmax(1) for _, chunk in scores.chunks()), scores.rows)
+            scores = Scores(logs, scores.labels)
+        return ranking_scores(scores, self.weights, self.labelled if areas else None)
+
+    @cached_property
+    def forecasts(self) -> Forecasts:
+        return Forecasts(self.scores if self.scores.multi_label else self.rows, self.weights)
+
+    @cached_property
+    def by_confidence(self) -> ByConfidence:
+        return ByConfidence.of(self.rows.confidence, self.rows.correct, self.weights)
 
     @cached_property
     def labelled(self) -> Tensor:

@@ -1,6 +1,5 @@
 """Precision, recall and F1 of hard decisions, and the losses of sigmoid outputs."""
 
-import math
 from dataclasses import dataclass
 from functools import reduce
 
@@ -10,7 +9,8 @@ from torch import Tensor
 
 from .._core.errors import InputError
 from .._core.scores import Scores
-from .binning import Weights
+from .._core.tensors import ArrayLike, as_tensor
+from .binning import TINY, Weights
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,22 @@ class Tally:
     actual: Tensor
 
     @classmethod
-    def of(cls, scores: Scores, weights: Weights, threshold: float = 0.5) -> "Tally":
+    def of(cls, scores: Scores, weights: Weights, threshold: ArrayLike = 0.5) -> "Tally":
         if not scores.multi_label:
             return cls(
                 weights.by_cell(scores.labels, scores.classes, scores.predicted == scores.labels),
                 weights.by_cell(scores.predicted, scores.classes),
                 weights.by_cell(scores.labels, scores.classes),
             )
-        if not 0 < threshold < 1:
-            raise InputError(f"threshold is {threshold}. Pass a probability between 0 and 1.")
-        cut = math.log(threshold / (1 - threshold)) if scores.are_logits else threshold
+        cuts = _checked_thresholds(threshold, scores)
+        cuts = (cuts.clamp(max=1).logit() if scores.are_logits else cuts).to(scores.dtype).expand(scores.values.shape)
 
         def count(rows: slice, chunk: Tensor) -> Tensor:
-            chosen, actual = (chunk >= cut).float(), scores.present(rows).float()
+            chosen = (chunk >= cuts[rows if scores.kept is None else scores.kept[rows]]).float()
+            chosen, actual = (
+                chosen * (scores.labels[rows] >= 0) if scores.has_gaps else chosen,
+                scores.present(rows).float(),
+            )
             return torch.stack([weights.of_rows(rows).total(part) for part in (chosen * actual, chosen, actual)])
 
         return cls(*reduce(torch.add, (count(rows, chunk) for rows, chunk in scores.chunks())))
@@ -44,7 +47,17 @@ class Tally:
 
     def score(self, name: str) -> Tensor:
         attempts = {"precision": self.predicted, "recall": self.actual, "f1": (self.predicted + self.actual) / 2}
-        return self.right / attempts[name].clamp(min=0.5)
+        return self.right / attempts[name].clamp(min=TINY)
+
+
+def _checked_thresholds(threshold: ArrayLike, scores: Scores) -> Tensor:
+    """One for all labels, or a fitted rule's, which may also be 0 or out of reach."""
+    cuts = as_tensor(threshold, "threshold").to(scores.device).double()
+    if cuts.shape not in ((), (scores.classes,), scores.values.shape) or not (
+        (cuts >= 0).all() if cuts.ndim else 0 < cuts < 1
+    ):
+        raise InputError(f"threshold is {threshold!s:.60}. Pass a probability between 0 and 1, or one for each label.")
+    return cuts
 
 
 def sigmoid_losses(scores: Scores, weights: Weights) -> Tensor:

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._core.errors import InputError
+from .._core.process import in_turn
 from ..data.batches import Batch, Batching, Reader
 from ..data.loaders import Loader
 from ..data.split import Split
@@ -56,13 +57,9 @@ def forward_pass(
     classifier: Classifier, rows: Split | Loader, batching: Batching, forward: Forward | None = None
 ) -> Outputs:
     """The logits, or what `forward` makes of each batch. Each process runs a share, and all get every row."""
-    parts = [
-        (values, batch.labels, batch.row_ids) for values, batch in forward_batches(classifier, rows, batching, forward)
-    ]
-    if batching.process.world_size > 1:
-        from accelerate.utils import gather_object
-
-        parts = [part for part in chain.from_iterable(zip_longest(*gather_object([parts]))) if part]
+    batches = forward_batches(classifier, rows, batching, forward)
+    own = ((values, batch.labels, batch.row_ids) for values, batch in batches)
+    parts = list(in_turn(own, batching.process))
     if not parts:
         raise InputError(f"There are no rows in {rows.origin}. Pass some held-out examples.")
     values, labels, row_ids = zip(*parts, strict=True)

@@ -3,27 +3,31 @@
 from dataclasses import replace
 
 from ..export.card import Card, markdown_text
-from .figures import reliability_of, rendered
-from .results import SHOWN, Report
+from ..metrics.registry import METRICS
+from . import tables
+from .charts import reliability_charts
+from .picture import as_png
+from .results import Report
+
+
+def _markdown(table: tables.Table) -> str:
+    cells = [[markdown_text(f"{text} ({aside})" if aside else text) for text, aside, _ in row] for row in table.rows]
+    rows = [table.header, ["---"] * len(table.header), *cells]
+    return "\n".join([f"### {table.title}\n\n{table.about}\n", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
 def with_results(card: Card, report: Report) -> Card:
     from huggingface_hub import EvalResult
 
     facts, after = report.facts, report.after or {}
-    rows = [
-        f"| {line.title} | "
-        + " | ".join("{} ({})".format(*cell) for cell in [*line.values, line.change] if cell)
-        + " |"
-        for line in report.lines()
-    ]
+    said = [f"**{heading}:** {markdown_text(' '.join(sentences))}" for heading, sentences in report.verdict.items()]
     results = [
-        f"## Results on {markdown_text(facts['dataset'])}\n",
-        *(f"- {markdown_text(note)}" for note in facts["notes"]),
-        "\nBrackets hold 95% bootstrap intervals; those of the change are paired.\n",
-        "| Metric | Before | After | Change |\n|---|---|---|---|",
-        *rows,
-        "\n![Reliability before and after calibration](reliability.png)",
+        f"## Results on {markdown_text(facts['dataset'])}",
+        *(f"**Warning:** {markdown_text(warning)}" for warning in facts["warnings"]),
+        *said,
+        "\n".join(f"- {markdown_text(note)}" for note in facts["notes"][len(facts["warnings"]) :]),
+        *map(_markdown, [tables.metric_table(report, by_group=False), *tables.decision_tables(report)]),
+        "![Reliability before and after calibration](reliability.png)",
     ]
     eval_results = [
         EvalResult(
@@ -34,13 +38,13 @@ def with_results(card: Card, report: Report) -> Card:
             metric_name=metric.title,
             metric_value=after[name],
         )
-        for name, metric in SHOWN.items()
-        if name in after
+        for name, metric in METRICS.items()
+        if name in after and metric.title
     ]
     name = (card.repo_id or facts["model"]).rpartition("/")[2] or "model"
     return replace(
         card,
-        results="\n".join(results),
+        results="\n\n".join(results),
         metadata={"model_name": name, "eval_results": eval_results},
-        figures={"reliability.png": rendered(reliability_of(report), "png")},
+        figures={"reliability.png": as_png(reliability_charts(report))},
     )

@@ -1,29 +1,43 @@
-"""The before and after table, for a terminal."""
+"""A report for a terminal: the verdict first."""
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
+from rich.text import Text
 
 from .._core.errors import printable
+from . import tables
 from .results import Report
+
+_STYLES = {"better": "green", "worse": "red"}
 
 
 def print_report(report: Report) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    table = Table("Metric", box=box.SIMPLE_HEAD)
-    for view in report.views:
-        table.add_column(view.title, justify="right")
-    table.add_column("Change (95% interval)" if report.difference else "95% interval", justify="right")
-    for section, (title, lines) in enumerate(report.grouped_lines().items()):
-        for line in lines:
-            last = "{} ({})".format(*line.change) if line.change else "" if report.difference else line.values[0][1]
-            style = {"better": "green", "worse": "red"}.get(line.verdict)
-            name = f"{line.title}, {title.lower()}" if section else line.title
-            table.add_row(name, *(value for value, _ in line.values), last, style=style)
-    facts = report.facts
-    console.print(printable(f"{facts['model']} on {facts['dataset']}"), style="bold", soft_wrap=True)
+    console, facts = Console(markup=False, emoji=False, highlight=False), report.facts
+
+    def say(text: str, style: str | None = None) -> None:
+        console.print(printable(text), style=style, soft_wrap=True)
+
+    say(f"{facts['model']} on {facts['dataset']}", "bold")
     for warning in facts["warnings"]:
-        console.print(printable(f"Warning: {warning}"), style="yellow", soft_wrap=True)
-    console.print(table)
+        say(f"Warning: {warning}", "yellow")
+    for heading, sentences in report.verdict.items():
+        console.print()
+        say(f"{heading}:", f"bold {_STYLES.get(heading.lower(), '')}")
+        for sentence in sentences:
+            say(f"  {sentence}")
+    for table in [
+        *tables.model_tables(report),
+        tables.metric_table(report, by_group=False),
+        *tables.prior_tables(report),
+        *tables.decision_tables(report),
+    ]:
+        columns = (Column(name, justify="right" if place else "left") for place, name in enumerate(table.header))
+        shown = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for row in table.rows:
+            shown.add_row(*(Text(printable(cell.text), _STYLES.get(cell.tone, "")) for cell in row))
+        console.print(f"\n{table.title}", style="bold")
+        console.print(shown)
+    console.print()
     for note in facts["notes"][len(facts["warnings"]) :]:
-        console.print(printable(note), soft_wrap=True)
+        say(note)

@@ -27,6 +27,10 @@ class LabelLoss:
     smoothing_alpha: float | None = None
     smoothing_gamma: float | None = None
 
+    def prior(self) -> str | None:
+        """A loss that trains for balanced classes is not undone by calibrating for the held-out rows' mix."""
+        return "uniform" if self.loss in LOSSES and LOSSES[self.loss].balances else None
+
     def built(self, class_counts: Tensor | None, multi_label: bool) -> nn.Module:
         usual = "bce" if multi_label else "ce"
         check_choice("loss", self.loss or usual, LOSSES)
@@ -74,11 +78,13 @@ class Distillation:
                 f"The teacher has {teacher.task.classes} classes but the data set has {task.classes}. "
                 "Use a teacher that was trained on these classes."
             )
-        assert held_out.calibration is not None and held_out.class_counts is not None
+        if held_out.calibration is None and isinstance(teaching.temperature, str):
+            raise InputError("cross_fit leaves no rows to fit the teacher's temperature on. Set it to a number.")
+        assert held_out.class_counts is not None
         names = task.names if task.named else None
         theirs = replace(teacher.task, multi_label=task.multi_label).matched(names, label_map)
         columns = torch.tensor(theirs.data_ids(names, task.classes))
-        answers = predict(teacher, held_out.calibration, theirs, batching)
+        answers = predict(teacher, held_out.parts[0], theirs, batching)
         check_matching([answers])
         temperature: Any = teaching.temperature
         if isinstance(temperature, str):

@@ -26,6 +26,7 @@ class Cuts:
     long_tail_profile: Literal["exponential", "step"] = "exponential"
     calibration_from_train: float | None = None
     data_seed: int = 0
+    cross_fit: bool = False
 
 
 def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, HeldOut[Split]]:
@@ -53,7 +54,8 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
         train = _long_tail(train, task, cuts.long_tail_ratio, cuts)
     counts = tally(train.labels(task), task.classes).double()
     held_out = HeldOut(public_name(source.dataset), task, calibration, scored, counts, train.origin, source.commit)
-    return train, held_out if calibration is not None else halved(held_out, scored.labels(task), cuts.data_seed)
+    whole = calibration is not None or cuts.cross_fit
+    return train, held_out if whole else halved(held_out, scored.labels(task), cuts.data_seed)
 
 
 def _long_tail(train: Split, task: Task, ratio: float, cuts: Cuts) -> Split:

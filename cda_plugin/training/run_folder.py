@@ -12,7 +12,7 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 FEATURES_FILE = "features.safetensors"
 _DATA_FILE = "training-data.hash"
 _HEADER = "# The resolved settings of the run in this folder.\n"
-_RESULTS = ("model", "report.html", "predictions.npz")
+_RESULTS = ("model", "report.html", "per_class.csv", "predictions.npz")
 
 
 def is_unfinished_run(folder: Path) -> bool:

@@ -1,8 +1,10 @@
 from .calibration import calibrate as calibrate
 from .config import CalibrateConfig as CalibrateConfig
 from .config import EvaluateConfig as EvaluateConfig
+from .config import PredictConfig as PredictConfig
 from .config import TrainConfig as TrainConfig
 from .evaluation import evaluate as evaluate
+from .prediction import predict as predict
 from .recipe import demo_config as demo_config
 from .recipe import load_recipe as load_recipe
 from .training import distill as distill

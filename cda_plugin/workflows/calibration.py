@@ -1,7 +1,7 @@
 """`cda calibrate`."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from .._core.errors import InputError, collected_warnings
 from .._core.files import staged_folder
 from .._core.process import this_process
 from ..calibration import Calibration, estimate_prior
+from ..calibration.cross_fitting import cross_fitted, folds_of
+from ..calibration.deciding import Levels, fit_rules, rules_without_each_row
 from ..calibration.fit import FitOptions, fit
 from ..calibration.methods import METHODS, usable_methods
 from ..data.batches import Batching
@@ -22,7 +24,6 @@ from ..data.split import Split
 from ..export.card import Card
 from ..export.folder import export
 from ..export.hub import Destination
-from ..io.class_values import read_class_values
 from ..io.predictions import FILE_NAME, write_predictions
 from ..models.classifier import Classifier
 from ..models.credit import credit_for
@@ -30,11 +31,12 @@ from ..models.predict import forward_pass
 from ..report.card import with_results
 from ..report.page import write_report
 from ..report.results import Report
-from ..report.scoring import Scoring, compared
-from ..task import HeldOut, Predictions
+from ..report.scoring import Fitted, Scoring, compared
+from ..task import HeldOut, Predictions, Task
 from ..task.doubts import check_matching
+from ..task.priors import Prior
 from .config import CalibrateConfig, FitSettings
-from .evaluation import open_inputs, predicted
+from .evaluation import given_prior, open_inputs, predicted
 
 
 def calibrate(config: CalibrateConfig) -> Report | None:
@@ -43,7 +45,7 @@ def calibrate(config: CalibrateConfig) -> Report | None:
     Under `accelerate launch` the forward pass is shared out, and only the main process returns a report.
     """
     process, destination = this_process(), checked_destination(config)
-    batching, scoring = config.part(Batching, process=process), config.part(Scoring)
+    batching = config.part(Batching, process=process)
     said_held_out = config.class_counts or config.calibration_split or config.test_split
     with staged_folder(config.output) if process.is_main else nullcontext() as folder:
         classifier, earlier, rows = open_inputs(config)
@@ -52,15 +54,17 @@ def calibrate(config: CalibrateConfig) -> Report | None:
                 f"{rows.name} has no splits, so these may be the training images. If they are held out, "
                 f"pass --class-counts or --calibration-split {UNSPLIT}."
             )
-        options, unlabelled = aim(config, rows)
+        plan = Plan.of(config, rows)
         held_out = predicted(classifier, rows, batching)
-        deployed = unlabelled_logits(classifier, unlabelled, batching)
+        deployed = plan.deployed(classifier, batching)
         if folder is None:
             return None
         with collected_warnings() as doubts:
             check_matching(held_out.parts)
-        held_out = _divided(held_out, scoring.seed)
-        calibration, report = fit_and_score(classifier, held_out, options, deployed, scoring, doubts)
+        held_out = held_out if config.cross_fit else _divided(held_out, config.seed)
+        calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)
+        if config.cross_fit and held_out.calibration is not None:
+            report = report.noting("There are two held-out splits, so --cross-fit changes nothing.")
         if earlier is not None:
             report = report.noting("The model's earlier calibration is replaced, so Before is the model without it.")
         credit = credit_for(classifier.adapter if classifier else None)
@@ -80,30 +84,42 @@ def checked_destination(config: FitSettings) -> Destination | None:
     return Destination(config.push_to_hub, private, config.revision, config.create_pr).checked()
 
 
-def aim(config: FitSettings, rows: HeldOut[Any]) -> tuple[FitOptions, Split | None]:
-    """How to fit, and any images to estimate the prior from. It is all checked before the slow part."""
-    task = rows.task
-    prior: Any = config.target_prior
-    if prior is not None:
-        in_data = frozenset(task.data_classes.values()) or None
-        prior = "uniform" if prior.lower() == "uniform" else read_class_values(prior, task, "target_prior", in_data)
-    options = config.part(FitOptions, class_counts=rows.class_counts, target_prior=prior).for_task(task)
+@dataclass(frozen=True)
+class Plan:
+    """What follows the forward pass. It is all checked before that slow part."""
+
+    options: FitOptions
+    levels: Levels
+    scoring: Scoring
+    unlabelled: Split | None
+    """Images to estimate the prior from."""
+
+    @classmethod
+    def of(cls, config: FitSettings, rows: HeldOut[Any], usual_prior: Prior = None) -> "Plan":
+        given = given_prior(config, rows.task)
+        options = config.part(
+            FitOptions, class_counts=rows.class_counts, target_prior=usual_prior if given is None else given
+        ).for_task(rows.task)
+        return cls(options, config.part(Levels), config.part(Scoring), _unlabelled(config, rows.task))
+
+    def deployed(self, classifier: Classifier | None, batching: Batching) -> Tensor | None:
+        images = self.unlabelled
+        return None if classifier is None or images is None else forward_pass(classifier, images, batching).values
+
+
+def _unlabelled(config: FitSettings, task: Task) -> Split | None:
     if config.unlabelled is None:
-        return options, None
+        return None
     conflicts = {
-        "with --target-prior": prior is not None,
+        "with --target-prior": config.target_prior is not None,
         "without --model": config.model is None,
         "with a multi-label model": task.multi_label,
-        f"with --method {options.method}, whose class bias would read as a shift": not METHODS[options.method].has_bias,
+        f"with --method {config.method}, whose class bias would read as a shift": not METHODS[config.method].has_bias,
     }
     for conflict in filter(conflicts.get, conflicts):
         raise InputError(f"--unlabelled cannot be used {conflict}. Change one of the two.")
     source = DataSource(config.unlabelled, streaming=getattr(config, "streaming", False))
-    return options, unlabelled_split(source, config.image_column)
-
-
-def unlabelled_logits(classifier: Classifier | None, images: Split | None, batching: Batching) -> Tensor | None:
-    return None if classifier is None or images is None else forward_pass(classifier, images, batching).values
+    return unlabelled_split(source, config.image_column)
 
 
 def _divided(held_out: HeldOut[Predictions], seed: int) -> HeldOut[Predictions]:
@@ -118,25 +134,37 @@ def _divided(held_out: HeldOut[Predictions], seed: int) -> HeldOut[Predictions]:
 def fit_and_score(
     classifier: Classifier | None,
     held_out: HeldOut[Predictions],
-    options: FitOptions,
+    plan: Plan,
     deployed: Tensor | None,
-    scoring: Scoring,
     doubts: list[str],
 ) -> tuple[Calibration, Report]:
-    """`deployed` is raw logits on unlabelled images, to estimate the prior from."""
+    """`deployed` is raw logits on unlabelled images. Without calibration rows, the scored ones are cross-fitted."""
     held_out = held_out.map(lambda part: part.to(this_process().device))
-    rows = held_out.parts[0]
+    rows, options, crossed = held_out.parts[0], plan.options, held_out.calibration is None
     with collected_warnings() as fit_doubts:
-        calibration = fit(rows, options)
+        calibration = own = fit(rows, replace(options, target_prior=None))
     if deployed is not None:
-        options = replace(options, target_prior=estimate_prior(calibration, deployed.to(rows.logits.device)))
-        calibration = calibration.with_prior(options.target_prior, source="estimated")
-    with collected_warnings():  # those of methods that are only shown for comparison are dropped
-        others = {
-            method: calibration if method == options.method else fit(rows, replace(options, method=method))
-            for method in usable_methods(bool(rows.task.multi_label), options.class_counts is not None)
-        }
-    return calibration, compared(classifier, held_out, calibration, others, scoring).warning(doubts + fit_doubts)
+        options = replace(options, target_prior=estimate_prior(own, deployed.to(rows.logits.device)))
+    if options.target_prior is not None:
+        calibration = own.with_prior(options.target_prior, source=None if deployed is None else "estimated")
+    with collected_warnings() as limits:
+        if crossed or rows.scores.rows > 1:
+            unseen = cross_fitted(rows, options)
+            calibration = calibration.with_rules(*fit_rules(calibration, unseen, rows.labels, plan.levels))
+    logits, rules = unseen if crossed else calibration(held_out.scored.logits), calibration.rules
+    if crossed:
+        rules = rules_without_each_row(calibration, unseen, rows.labels, plan.levels, folds_of(rows))
+
+    def by_method(method: str) -> Tensor:
+        other = replace(options, method=method)
+        with collected_warnings():  # it is only shown for comparison
+            return cross_fitted(rows, other) if crossed else fit(rows, other)(held_out.scored.logits)
+
+    methods = usable_methods(bool(rows.task.multi_label), options.class_counts is not None)
+    others = ((method, logits if method == options.method else by_method(method)) for method in methods)
+    assert own.prior is not None
+    report = compared(classifier, held_out, Fitted(calibration, own.prior, logits, rules, others), plan.scoring)
+    return calibration, report.warning(doubts + fit_doubts).noting(*limits)
 
 
 def write_results(

@@ -59,22 +59,34 @@ class Settings(BaseModel):
         return kind(**{name: getattr(self, name) for name in names} | others)
 
 
-class DataSettings(Settings):
+class ModelSettings(Settings):
     model: Text | None = _option(None, "A timm or transformers model: a Hub id or a folder.", None)
-    dataset: Text | None = _option(None, "A Hub id, a data set folder or an image folder.", None)
-    label_map: Path | dict[Any, int | str] | None = _option(
-        None, "From the data's classes to the model's: a JSON object, or a table of two columns."
-    )
     model_revision: str | None = _option(None, "The Hub branch, tag or commit of the model.", "Hub")
     dataset_revision: str | None = _option(None, "The Hub branch, tag or commit of the data set.", "Hub")
     dataset_config: str | None = _option(None, "The data set's configuration.")
     image_column: str | None = _option(None, "The column of images, where there is a choice.")
-    label_column: str | None = _option(None, "The column of labels, where there is a choice.")
-    train_split: str | None = _option(None, "The split that class counts come from.")
-    test_split: str | None = _option(None, "The split to score.")
     batch_size: Positive | None = _option(None, "Images in a forward pass. Default: what proves fastest.", "Speed")
     channels_last: bool | None = _option(None, "true or false. Default: what proves fastest.", "Speed")
     workers: Annotated[int, Field(ge=0)] | None = _option(None, "Processes that decode images.", "Speed")
+
+
+class PredictConfig(ModelSettings):
+    model: Text = _option(..., "An export, or any timm or transformers model: a Hub id or a folder.", None)
+    images: Text = _option(..., "An image, a folder of images at any depth, or a data set.", None)
+    output: Path = _option(..., "A new .csv or .parquet file.", None)
+    split: str | None = _option(None, "The data set's split. Default: unlabelled or test.")
+    streaming: bool = _option(False, "Stream the data set instead of downloading it.")
+
+
+class DataSettings(ModelSettings):
+    dataset: Text | None = _option(None, "A Hub id, a data set folder or an image folder.", None)
+    label_map: Path | dict[Any, int | str] | None = _option(
+        None, "From the data's classes to the model's: a JSON object, or a table of two columns."
+    )
+    target_prior: Text | None = _option(None, "Class shares in use: uniform, a file, or 0.7,0.2,0.1.")
+    label_column: str | None = _option(None, "The column of labels, where there is a choice.")
+    train_split: str | None = _option(None, "The split that class counts come from.")
+    test_split: str | None = _option(None, "The split to score.")
     n_bins: Positive = _option(10, "Bins of the calibration errors.", "Report")
     tace_bins: Positive | None = None
     uce_bins: Positive | None = None
@@ -86,8 +98,13 @@ class FitSettings(DataSettings):
     calibration_split: str | None = _option(None, "The split to fit on.")
     method: Annotated[str, AnyCase] = _option("auto", "auto, or another method such as ts or cda-ts.", "Fit")
     gamma: float | Literal["fit"] = _option(0.1, "For cda-ts: a number, or fit.", "Fit")
-    target_prior: Text | None = _option(None, "Class shares in use: uniform, a file, or 0.7,0.2,0.1.", "Fit")
     unlabelled: Text | None = _option(None, "Images from deployment, to estimate those shares.", "Fit")
+    cross_fit: bool = _option(False, "With one held-out split, fit on all of it and score it fold by fold.", "Fit")
+    coverage: float = _option(0.9, "How often a shortlist holds the true class.", "Decisions")
+    precision: float | None = _option(
+        None, "The share of accepted answers, or of tags, that is right. Default: 0.95, or the best F1.", "Decisions"
+    )
+    confidence: float = _option(0.9, "How sure that precision of accepted answers must be.", "Decisions")
     push_to_hub: str | None = _option(None, "Upload the model to this repo, as one commit.", "Hub")
     public: bool = _option(False, "Make a new repo public.", "Hub")
     private: bool = _option(False, "Stop if the repo exists and is public.", "Hub")

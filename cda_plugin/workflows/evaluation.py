@@ -20,10 +20,11 @@ from ..models.predict import predict
 from ..models.provenance import attributed
 from ..report.page import write_report
 from ..report.results import Report
-from ..report.scoring import Scoring, measured
-from ..task import HeldOut, Predictions
+from ..report.scoring import Scoring, measured, named_prior
+from ..task import HeldOut, Predictions, Task
 from ..task.doubts import check_matching
-from .config import EvaluateConfig
+from ..task.priors import Prior, checked_prior
+from .config import DataSettings, EvaluateConfig
 
 
 def evaluate(config: EvaluateConfig) -> Report | None:
@@ -32,6 +33,8 @@ def evaluate(config: EvaluateConfig) -> Report | None:
     batching, scoring = config.part(Batching, process=process), config.part(Scoring)
     with staged_folder(output) if output and process.is_main else nullcontext() as folder:
         classifier, calibration, rows = open_inputs(config)
+        prior = given_prior(config, rows.task)
+        prior = named_prior(calibration) if prior is None else checked_prior(prior, rows.task)
         held_out = predicted(classifier, replace(rows, calibration=None), batching)
         if not process.is_main:
             return None
@@ -39,7 +42,7 @@ def evaluate(config: EvaluateConfig) -> Report | None:
             check_matching(held_out.parts)
         held_out = replace(held_out, scored=_not_fitted(held_out.scored, calibration))
         on_device = held_out.map(lambda part: part.to(process.device))
-        report = measured(classifier, on_device, calibration, scoring).warning(doubts)
+        report = measured(classifier, on_device, calibration, prior, scoring).warning(doubts)
         if folder is not None:
             write_predictions(folder / FILE_NAME, held_out)
             write_report(report, folder)
@@ -71,6 +74,12 @@ def open_inputs(config: EvaluateConfig) -> tuple[Classifier | None, Calibration 
         counts = read_class_values(config.class_counts, rows.task, "class_counts")[-rows.task.classes :]
         rows = replace(rows, class_counts=counts, counts_origin="the counts given")
     return classifier, calibration, rows
+
+
+def given_prior(config: DataSettings, task: Task) -> Prior:
+    if config.target_prior is None or config.target_prior.lower() == "uniform":
+        return config.target_prior and "uniform"
+    return read_class_values(config.target_prior, task, "target_prior", frozenset(task.data_classes.values()) or None)
 
 
 def predicted(classifier: Classifier | None, rows: HeldOut[Any], batching: Batching) -> HeldOut[Predictions]:

@@ -18,7 +18,7 @@ MAX_RECIPE_BYTES = 1 << 20
 _FREE_TO_CHANGE = {
     "output", "workers", "eval_batch_size", "checkpoint_seconds", "log_with", "method", "target_prior",
     "unlabelled", "n_bins", "tace_bins", "uce_bins", "push_to_hub", "public", "revision", "create_pr", "private",
-    "channels_last",
+    "channels_last", "coverage", "precision", "confidence",
 }  # fmt: skip
 
 

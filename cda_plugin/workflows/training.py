@@ -15,7 +15,6 @@ from ..export.card import Card
 from ..io.class_values import read_label_map
 from ..models.credit import Credit, credit_for
 from ..report.results import Report
-from ..report.scoring import Scoring
 from ..task.doubts import check_matching
 from ..training.batches import Augmentation, augmented_images, frozen_features
 from ..training.loop import Loop, Running
@@ -24,7 +23,7 @@ from ..training.rows import Cuts, digest, training_rows
 from ..training.run_folder import FEATURES_FILE, running
 from ..training.schedule import Optimisation, Schedule
 from ..training.student import Student
-from .calibration import aim, checked_destination, fit_and_score, pushed, unlabelled_logits, write_results
+from .calibration import Plan, checked_destination, fit_and_score, pushed, write_results
 from .config import TrainConfig
 from .evaluation import predicted
 from .recipe import check_resumable, recipe_text
@@ -35,17 +34,16 @@ def train(config: TrainConfig) -> Report | None:
     check_resumable(config)
     output, destination, student = config.output, checked_destination(config), config.part(Student)
     images, rows = training_rows(config.part(DataSource), config.part(Roles), config.part(Cuts))
-    options, unlabelled = aim(config, rows)
+    plan = Plan.of(config, rows, config.part(LabelLoss).prior())
     schedule, optimisation = config.part(Schedule, rows=len(images)), config.part(Optimisation)
     accelerator = config.part(Running).accelerator(schedule, whole_model=student.mode != "head")
     batching = config.part(Batching, batch_size=config.eval_batch_size, process=this_process())
-    scoring = config.part(Scoring)
     label_loss = config.part(LabelLoss).built(rows.class_counts, bool(rows.task.multi_label))
 
     set_seed(schedule.seed)
     classifier = student.built(rows.task)
     optimisation.built(classifier.model.to(accelerator.device), schedule)  # a wrong name is refused now
-    for split in [*rows.parts, *filter(None, [unlabelled])]:
+    for split in [*rows.parts, *filter(None, [plan.unlabelled])]:
         check_images(split, classifier.library, batching)
     labels, main = images.labels(rows.task).to(accelerator.device), accelerator.is_main_process
     accelerator.wait_for_everyone()
@@ -74,13 +72,13 @@ def train(config: TrainConfig) -> Report | None:
         classifier = student.exportable(classifier)
         with accelerator.autocast():
             held_out = predicted(classifier, rows, batching)
-        deployed = unlabelled_logits(classifier, unlabelled, batching)
+        deployed = plan.deployed(classifier, batching)
         if folder is None:
             return None
         with collected_warnings() as doubts:
             check_matching(held_out.parts, stop=False)
         card = Card(credit, destination.repo_id if destination else None)
-        calibration, report = fit_and_score(classifier, held_out, options, deployed, scoring, doubts)
+        calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)
         report = write_results(folder, classifier, held_out, calibration, report, card)
     return pushed(report, destination, output)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,29 +20,37 @@ def probmetrics(method: str, logits: Tensor, labels: Tensor) -> Predict:
     return lambda rows: calibrator.predict_proba_torch(CategoricalLogits(rows)).get_probs()
 
 
-def scikit_learn(method: str, logits: Tensor, labels: Tensor) -> Predict:
-    import numpy as np
+def given_scores(classes: int, method: str) -> Any:
+    """A fitted scikit-learn classifier whose `method` returns its input."""
     from sklearn.base import BaseEstimator, ClassifierMixin
-    from sklearn.calibration import CalibratedClassifierCV
-    from sklearn.frozen import FrozenEstimator
 
-    class GivenLogits(ClassifierMixin, BaseEstimator):
-        classes_ = np.arange(logits.shape[1])
+    class Given(ClassifierMixin, BaseEstimator):
+        classes_, n_features_in_ = np.arange(classes), classes
 
-        def fit(self, *_: object) -> "GivenLogits":
+        def fit(self, *_: object) -> "Given":
             return self
 
         def __sklearn_is_fitted__(self) -> bool:
             return True
 
-        def decision_function(self, rows: np.ndarray) -> np.ndarray:
-            return rows
-
         def predict(self, rows: np.ndarray) -> np.ndarray:
             return rows.argmax(1)
 
+    def unchanged(_: Given, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    unchanged.__name__ = method  # scikit-learn reads it
+    setattr(Given, method, unchanged)
+    return Given()
+
+
+def scikit_learn(method: str, logits: Tensor, labels: Tensor) -> Predict:
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.frozen import FrozenEstimator
+
+    model = FrozenEstimator(given_scores(logits.shape[1], "decision_function"))
     every_row = [(np.arange(len(labels)),) * 2]  # the model is frozen, so there is nothing to cross-validate
-    calibrator = CalibratedClassifierCV(FrozenEstimator(GivenLogits()), method=method, cv=every_row)
+    calibrator = CalibratedClassifierCV(model, method=method, cv=every_row)
     calibrator.fit(logits.cpu().numpy(), labels.cpu().numpy())
     return lambda rows: torch.from_numpy(calibrator.predict_proba(rows.cpu().numpy()))
 

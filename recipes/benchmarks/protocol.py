@@ -57,12 +57,12 @@ def halves(logits: Tensor, labels: Tensor, seed: int) -> Case:
     return Case(logits[fitted], labels[fitted], None, logits[scored], labels[scored], None)
 
 
-def simulated(classes: int, separation: float) -> tuple[Tensor, Tensor, None]:
+def simulated(classes: int, separation: float, rows: int = 20_000) -> tuple[Tensor, Tensor, None]:
     """A balanced model that is exactly calibrated."""
     generator = torch.Generator().manual_seed(classes)
-    labels = torch.randint(classes, (20_000,), generator=generator)
+    labels = torch.randint(classes, (rows,), generator=generator)
     return (
-        separation * (torch.randn(20_000, classes, generator=generator) + separation * F.one_hot(labels)),
+        separation * (torch.randn(rows, classes, generator=generator) + separation * F.one_hot(labels)),
         labels,
         None,
     )

@@ -20,7 +20,8 @@ from cda_plugin._core.files import staged_file, write_text
 from cda_plugin.calibration.fit import FitOptions, fit
 from cda_plugin.io.predictions import FILE_NAME, read_predictions
 from cda_plugin.io.score_columns import Columns
-from cda_plugin.report.figures import reliability_figure, rendered
+from cda_plugin.report.charts import reliability_chart
+from cda_plugin.report.picture import as_png
 from cda_plugin.workflows.recipe import read_recipe
 
 HERE = Path(__file__).parent
@@ -91,7 +92,7 @@ def draw(arguments: argparse.Namespace, rows: list[Row], path: Path) -> None:
             logits = fit(saved.calibration, FitOptions(saved.class_counts, row["source"]))(logits)
         diagrams[row["row"]] = cda.metrics.reliability(logits=logits, labels=labels)
     with staged_file(path) as scratch:
-        scratch.write_bytes(rendered(reliability_figure(diagrams), "png"))
+        scratch.write_bytes(as_png([reliability_chart(*each) for each in diagrams.items()]))
 
 
 def main() -> None:

@@ -59,3 +59,10 @@ def test_it_is_the_map_that_release_0_1_called_auto(rows):
     calibration = cda.fit_calibration(logits[kept], labels[kept], counts, "per-class")
     for name, values in json.loads((ROOT / "tests/fixtures/per-class-v1.json").read_text())[str(rows)].items():
         assert getattr(calibration, name).tolist() == pytest.approx(values, abs=2e-3)
+
+
+def test_a_few_near_misses_do_not_sharpen_a_nearly_perfect_model():
+    test_logits = calibrated_logits(40_000, 10, 4.5, seed=9999)[0]
+    fits = [cda.fit_calibration(*calibrated_logits(200, 10, 4.5, seed=20_000 + seed)) for seed in range(40)]
+    losses = [F.cross_entropy(fit(test_logits), test_logits.softmax(1)) for fit in fits if fit.temperature[0] <= 1]
+    assert max(losses) < 1.05 * F.cross_entropy(test_logits, test_logits.softmax(1))

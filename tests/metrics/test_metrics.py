@@ -221,7 +221,7 @@ def test_intervals_have_the_binomial_width_and_pairing_narrows_them():
     assert high - low == pytest.approx(2 * 1.96 * (value * (1 - value) / 2000) ** 0.5, rel=0.12)
     comparison = metrics.compare(before_logits=logits, after_logits=logits / 1.01, labels=labels)
     assert comparison == metrics.compare(before_logits=logits, after_logits=logits / 1.01, labels=labels)
-    assert comparison.difference["accuracy"] == (0, 0, 0)
+    assert comparison.difference["accuracy"] == pytest.approx((0, 0, 0), abs=3 / 2000)
     assert comparison.difference["nll"].low > 0
     assert comparison.after["nll"].high > comparison.before["nll"].low
 

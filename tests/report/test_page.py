@@ -1,11 +1,15 @@
+import json
+import re
 import shutil
+from itertools import chain
 
 import numpy as np
 import pytest
+import torch
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
-from support.commands import cda
-from support.data import write_tagged
+from support.commands import cda, reported
+from support.data import long_tailed_logits, write_tagged
 from support.models import save_colour_model
 
 NAMES = ["<script>document.title='x'</script>", "_a|b $x^2$ {{ 7*7 }} \"q\" 'r'", "猫\nline [bold]two"]
@@ -29,23 +33,109 @@ def hostile(tmp_path_factory):
     return folder / "out", result.stdout
 
 
-def test_names_stay_text_in_a_real_browser(hostile):
-    browser_path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if browser_path is None:
+@pytest.fixture(scope="module")
+def browser():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
         pytest.skip("needs Chromium or Chrome on PATH")
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=browser_path) as browser:
-        page, requests = browser.new_page(bypass_csp=True), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((hostile[0] / "report.html").as_uri())
-        assert page.title() == "Calibration of <b>model"
-        assert page.locator("h1 bdi").all_text_contents() == ["<b>model", DATASET]
-        assert sorted(page.locator("#classes td.text").all_text_contents()) == sorted(NAMES)
-        assert {name.replace("\n", "\\n") for name in NAMES} <= set(page.locator("svg text").all_text_contents())
-        assert page.locator("script, img").count() == 0
-        assert page.locator("svg").count() == 3
-        assert len(requests) == 1, "the page loads nothing but itself"
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path) as launched:
+        yield launched
+
+
+def opened(browser, folder, **options):
+    page, requests, errors = browser.new_page(**options), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", errors.append)
+    page.goto((folder / "report.html").as_uri())
+    assert (len(requests), errors) == (1, []), "the page loads nothing but itself"
+    return page
+
+
+def saved(kind, folder):
+    """A file of predictions of some kind."""
+    logits, labels, counts = long_tailed_logits(600, 2 if kind in ("two classes", "one output") else 30)
+    if kind == "multi-label":
+        logits, labels = logits - 12, torch.bernoulli((logits / 2 - 6).sigmoid())
+    if kind == "8,000 classes":
+        logits, labels, counts = long_tailed_logits(300, 8000)
+    arrays = {} if kind in ("no counts", "one output") else {"class_counts": counts}
+    arrays["class_names"] = [f"Chrysanthemum species {index}" for index in range(logits.shape[1])]
+    if kind == "one output":
+        logits, arrays = logits.diff(), {}
+    np.savez(folder / "in.npz", logits=logits, labels=labels, **arrays)
+    return folder / "in.npz"
+
+
+def check_layout(page, folder):
+    report = json.loads((folder / "report.json").read_text())
+    assert page.locator("main section").first.locator("li").all_text_contents() == list(
+        chain(*report["verdict"].values())
+    )
+    assert all(len(chart.get_attribute("aria-label")) > 40 for chart in page.locator("figure > svg").all())
+    assert not re.search(r"\b(nan|None|inf)\b", page.locator("main").inner_text())
+    for width, media in ((1200, "screen"), (360, "screen"), (700, "print")):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(media=media)
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.locator("#classes td.text").first.bounding_box()["width"] > 110  # no word is broken
+    return report
+
+
+@pytest.mark.parametrize("command", ["calibrate", "evaluate"])
+@pytest.mark.parametrize("kind", ["single-label", "two classes", "one output", "multi-label", "no counts"])
+def test_each_kind_of_page_shows_its_report(browser, tmp_path, command, kind):
+    reported(command, tmp_path / "out", "--predictions", saved(kind, tmp_path))
+    page = opened(browser, tmp_path / "out")
+    report = check_layout(page, tmp_path / "out")
+    final, sigmoids = report["after"] or report["before"], report["multi_label"]
+    assert page.locator(".tile b").all_text_contents()[:2] == [
+        f"{final['mean_average_precision']:.4f}" if sigmoids else f"{final['accuracy']:.2%}",
+        f"{final['nll']:.{4 if final['nll'] < 1 else 3}f}",
+    ]
+    assert "Lower is better" in page.locator("dl").inner_text()
+    if command == "calibrate":
+        assert re.search(
+            r"-\d+\.\d\d points.*better",
+            page.locator("tr", has_text="points").filter(has_text="ECE").first.text_content(),
+        )
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_the_page_of_a_distillation_sets_teacher_and_student_side_by_side(browser, recipe, tmp_path, multi_label):
+    data = ["--dataset", write_tagged(tmp_path / "data")] if multi_label else []
+    teacher = save_colour_model(tmp_path / "colours", ["cat", "dog", "eel"])
+    reported("distill", tmp_path / "out", recipe, "--teacher", teacher, *data)
+    page = opened(browser, tmp_path / "out")
+    models = check_layout(page, tmp_path / "out")["models"]
+    row = page.locator("section", has_text="Teacher and student").locator("tr", has_text="Brier")
+    assert row.locator("td").all_text_contents()[1:] == [f"{each['summary']['brier']:.4f}" for each in models.values()]
+
+
+def test_8000_classes_can_be_searched_and_sorted(browser, tmp_path):
+    reported("evaluate", tmp_path / "out", "--predictions", saved("8,000 classes", tmp_path))
+    assert (tmp_path / "out/report.html").stat().st_size < 5e6
+    page = opened(browser, tmp_path / "out")
+    shown = page.locator("#classes td.text:visible")
+    assert shown.count() == 25
+    page.get_by_label("Search classes").fill("SPECIES 799")
+    page.get_by_role("button", name="Class").click()
+    assert shown.all_text_contents() == [f"Chrysanthemum species {n}" for n in (799, *range(7990, 8000))]
+    page.get_by_label("Search classes").fill("")
+    page.get_by_role("button", name="Training images").click()
+    assert shown.first.text_content() == "Chrysanthemum species 0"
+    check_layout(page, tmp_path / "out")
+
+
+def test_names_stay_text_in_a_real_browser(browser, hostile):
+    page = opened(browser, hostile[0], bypass_csp=True)
+    assert page.title() == "Calibration of <b>model"
+    assert page.locator("h1 bdi").all_text_contents() == ["<b>model", DATASET]
+    assert sorted(page.locator("#classes td.text").all_text_contents()) == sorted(NAMES)
+    assert set(NAMES) <= set(page.locator(".legend bdi").all_text_contents())
+    assert page.locator("main script, img").count() == 0
 
 
 def test_names_stay_text_in_the_card_and_the_terminal(hostile):

@@ -59,6 +59,16 @@ def mixing(multi_label, device):
     return calibration.probabilities(logits), cda.cross_fit(logits, labels, None, "bcts", None, multi_label)
 
 
+def decision(name, labels, device):
+    logits = LOGITS.to(device)
+    rule = getattr(cda, name)(logits=logits, labels=labels.to(device))
+    return rule.thresholds, rule(logits=logits)
+
+
+def weighed(device):
+    return cda.metrics.intervals(logits=LOGITS.to(device), labels=LABELS.to(device), target_prior=COUNTS.to(device))
+
+
 def wrapper(form, device):
     split, pixels = (
         swatch_split((palette(3) + 0.5) / 2, "abc", 20),
@@ -68,7 +78,9 @@ def wrapper(form, device):
         palette_model(palette(3)).to(device), [9, 3, 1], image_processor=palette_processor()
     )
     labels = torch.arange(30) % 3
-    wrapped.fit(split if form == "images" else [(pixels.to(device), labels.to(device))], "bcts", workers=0)
+    wrapped.fit(
+        split if form == "images" else [(pixels.to(device), labels.to(device))], "bcts", workers=0, coverage=0.8
+    )
     wrapped = wrapped.with_prior([1, 2, 3])
     twin = cda.CDATemperatureWrapper(palette_model(palette(3))).to(device)
     twin.load_state_dict(wrapped.state_dict())
@@ -97,7 +109,7 @@ JOBS = {
     **{
         f"{name} {labels.ndim}": partial(metric, name, labels)
         for name in sorted(set(cda.metrics.__all__) - NOT_METRICS)
-        for labels in ((LABELS,) if name in ("uce", "class_confidence") else (LABELS, HOT))
+        for labels in ((LABELS,) if name in ("uce", "class_confidence", "aurc", "error_auroc") else (LABELS, HOT))
     },
     **{
         f"method {name} {labels.ndim}": partial(method, name, labels)
@@ -105,6 +117,9 @@ JOBS = {
         for labels in ((LABELS, HOT) if entry.serves_sigmoids else (LABELS,))
     },
     **{f"mixing {several}": partial(mixing, several) for several in (False, True)},
+    **{name: partial(decision, name, LABELS) for name in ("fit_shortlist", "fit_acceptance")},
+    "fit_tag_thresholds": partial(decision, "fit_tag_thresholds", HOT),
+    "target_prior": weighed,
     **{f"wrapper on {form}": partial(wrapper, form) for form in ("images", "tensors")},
     "count_classes": lambda device: [cda.count_classes(each.to(device)).tolist() for each in (LABELS, HOT)],
     "TrainerMetrics": trainer_metrics,

@@ -1,0 +1,81 @@
+"""Calibration errors of yes-or-no forecasts: a softmax's top class, or every entry of sigmoid outputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core.scores import Scores
+from .binning import TINY, Weights, bin_of
+from .rowwise import RowStats
+
+_GRID = 1024
+_BANDWIDTHS, _HALVINGS = (1e-4, 1.0), 12
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    stats: RowStats | Scores
+    weights: Weights
+
+    def _blocks(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Forecasts, their outcomes and their rows."""
+        if isinstance(stats := self.stats, RowStats):
+            rows = torch.arange(stats.scores.rows, device=stats.scores.device)
+            yield stats.confidence, stats.correct.to(stats.confidence), rows
+            return
+        for part, probs in stats.probability_chunks():
+            labels = stats.labels[part]
+            rows = torch.arange(len(probs), device=probs.device)[:, None].add(part.start).expand_as(probs)
+            entries = probs, labels.to(probs), rows
+            forecast, outcome, rows = (each[labels >= 0] if stats.has_gaps else each.flatten() for each in entries)
+            yield forecast, outcome, rows
+
+    def binned(self, n_bins: int) -> Tensor:
+        """Each bin's weight, its sums of forecasts and of outcomes, and of squared weights: (4, bins, resamples)."""
+
+        def sums(forecast: Tensor, outcome: Tensor, rows: Tensor) -> Tensor:
+            bins, base = bin_of(forecast, n_bins), self.weights.base
+            columns = None, forecast, outcome, None if base is None else base[rows]
+            return torch.stack([self.weights.by_cell(bins, n_bins, values, rows) for values in columns])
+
+        return reduce(torch.add, (sums(*block) for block in self._blocks()))
+
+    def debiased_error(self, n_bins: int) -> Tensor:
+        weight, forecast, outcome, squares = self.binned(n_bins)
+        forecast, outcome, rows = forecast / weight, outcome / weight, weight.square() / squares.clamp(min=TINY)
+        errors = (forecast - outcome).square() - outcome * (1 - outcome) / (rows - 1)
+        return ((weight * errors).where(rows > 1.001, 0).sum(0) / weight.sum(0)).clamp(min=0).sqrt()
+
+    def smooth_error(self) -> Tensor:
+        def spread(forecast: Tensor, outcome: Tensor, rows: Tensor) -> Tensor:
+            """Each residual, shared between the two nearest points of the grid. The last row is the total weight."""
+            place, residual = forecast * _GRID, forecast - outcome
+            cell = place.long().clamp(max=_GRID - 1)
+            whole, upper, weight = (
+                self.weights.by_cell(cell, _GRID + 1, values, rows)
+                for values in (residual, residual * (place - cell), None)
+            )
+            return torch.cat([whole - upper + upper.roll(1, 0), weight.sum(0, keepdim=True)])
+
+        sums = reduce(torch.add, (spread(*block) for block in self._blocks()))
+        return torch.from_numpy(_at_own_bandwidth((sums[:-1] / sums[-1]).T.cpu().numpy())).to(sums.device)
+
+
+def _at_own_bandwidth(residuals: np.ndarray) -> np.ndarray:
+    """The mean size of the smoothed residuals, at the bandwidth that equals it. Each row is a resample."""
+    # Mirrored at 0 and 1, the kernel is an ordinary circular one.
+    mirrored = np.concatenate([residuals, residuals[:, -2:0:-1]], 1)
+    mirrored[:, [0, _GRID]] *= 2
+    spectrum = np.fft.rfft(mirrored).real.astype(np.float32)
+    decay = (-np.square(np.pi * np.arange(_GRID + 1)) / 2).astype(np.float32)
+    low, high = (np.full(len(residuals), end, np.float32) for end in _BANDWIDTHS)
+    for _ in range(_HALVINGS):
+        width = np.sqrt(low * high)
+        kernel = np.exp(np.maximum(decay * width[:, None] ** 2, -40))
+        error = np.abs(np.fft.irfft(spectrum * kernel)).sum(1) / 2
+        low, high = np.where(error > width, width, low), np.where(error > width, high, width)
+    return error.astype(np.float64)

@@ -1,0 +1,76 @@
+"""How the decision rules fare on the scored rows. These figures count each row once."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..metrics.binning import Weights
+from ..metrics.bounds import wilson
+from ..metrics.selective import ByConfidence
+from ..metrics.tally import Tally
+from .answers import Answers
+
+_CURVE_POINTS = 100
+
+
+def scored_decisions(answers: Answers, groups: dict[str, Tensor]) -> dict[str, dict[str, Any]]:
+    """For each rule, its `target`, its scores, and the same by frequency group."""
+    scorers = {"shortlist": _shortlist, "acceptance": _acceptance, "tags": _tags}
+    everything, found = torch.ones(answers.scores.classes, dtype=torch.bool), {}
+    for name, rule in answers.rules.items():
+        if name == "tags" and not answers.scores.multi_label:
+            continue
+        decided = answers.decided(name)
+        whole, *parts = (
+            scorers[name](answers, decided, each.to(decided.device)) for each in (everything, *groups.values())
+        )
+        found[name] = {"target": dict(rule.settings), **whole, "groups": dict(zip(groups, parts, strict=True))}
+    if "acceptance" in found:
+        found["acceptance"]["curve"] = _curve(answers)
+    if "tags" in found:
+        found["tags"]["untagged_rows"] = int((~answers.chosen.any(1)).sum())
+    return found
+
+
+def _mean(values: Tensor) -> float | None:
+    return float(values.double().mean()) if len(values) else None
+
+
+def _shortlist(answers: Answers, listed: Tensor, members: Tensor) -> dict[str, Any]:
+    """Groups go by true class."""
+    labels, counts = answers.scores.labels, answers.scores.label_counts
+    covered, rows = listed.gather(1, labels[:, None])[:, 0], members[labels]
+    by_class = labels.bincount(covered.double(), len(counts)) / counts
+    return {
+        "coverage": _mean(by_class[members & (counts > 0)]),
+        "row_coverage": _mean(covered[rows]),
+        "size": _mean(listed.count_nonzero(1)[rows]),
+    }
+
+
+def _acceptance(answers: Answers, accepted: Tensor, members: Tensor) -> dict[str, Any]:
+    """Groups go by the class that was answered."""
+    scores = answers.scores
+    rows = members[scores.predicted]
+    right = (scores.predicted == scores.labels)[rows & accepted]
+    precision = _mean(right)
+    interval = None if precision is None else wilson(precision, len(right))
+    return {"accepted": _mean(accepted[rows]), "precision": precision, "precision_interval": interval}
+
+
+def _tags(answers: Answers, _: Tensor, members: Tensor) -> dict[str, Any]:
+    tally = Tally.of(answers.scores, Weights(answers.scores.rows), answers.deciding.threshold)
+    pooled = {f"micro_{name}": float(tally.pooled(members).score(name)) for name in ("precision", "recall", "f1")}
+    return pooled | {"macro_f1": float(tally.score("f1")[members].mean())}
+
+
+def _curve(answers: Answers) -> dict[str, list[float]]:
+    """Precision against the share accepted, from the most confident answers down."""
+    scores = answers.scores
+    ranked = ByConfidence.of(
+        scores.probability_of(scores.predicted), scores.predicted == scores.labels, Weights(scores.rows)
+    )
+    shares = ranked.rows[:, 0].cumsum(0) / scores.rows
+    shown = torch.searchsorted(shares, torch.linspace(0.01, 1 - 1e-6, _CURVE_POINTS).to(shares)).unique()
+    return {"accepted": shares[shown].tolist(), "precision": (1 - ranked.risks()[shown, 0]).tolist()}

@@ -1,0 +1,52 @@
+"""Intervals hold their level. recipes/benchmarks/intervals.py does this with more draws and sizes."""
+
+import intervals as simulation
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from support.data import calibrated_logits
+
+from cda_plugin import metrics
+
+
+@pytest.mark.parametrize("title", [title for title in simulation.MODELS if "little" not in title])
+def test_every_interval_covers_the_truth(title):
+    model = simulation.MODELS[title]
+    found = simulation.coverage(model, simulation.truth_of(model, title.endswith("calibrated"), 200_000), 200, 60)
+    assert {name: share for name, (share, width) in found.items() if share < 0.83 or width > 2.5} == {}
+    assert 0.93 < np.mean([share for share, _ in found.values()]) < 0.99
+
+
+def test_a_perfect_model_scores_what_is_shown_beside_it():
+    draws = [calibrated_logits(700, 10, seed=seed) for seed in range(40)]
+    shown = metrics.if_calibrated(logits=draws[0][0], labels=draws[0][1])
+    for name in ("ece", "sce", "tace", "uce"):
+        assert shown[name] == pytest.approx(
+            np.mean([getattr(metrics, name)(logits=z, labels=y) for z, y in draws]), rel=0.2
+        )
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_rows_that_are_all_right_leave_room_for_doubt(rows):
+    found = metrics.intervals(probs=[[0.99, 0.01]] * rows, labels=[0] * rows)
+    assert found["accuracy"][1:] == pytest.approx(binomtest(rows, rows).proportion_ci(method="wilson"))
+    assert found["nll"].high > 0.3
+    assert found["ece"].low == 0
+    assert 0.3 < found["ece"].high <= 1
+
+
+def test_a_change_in_one_row_is_not_called():
+    change = metrics.compare(before_logits=[[0.0, 3]], after_logits=[[3.0, 0]], labels=[0]).difference["accuracy"]
+    assert change.low < 0 < change.high
+
+
+@pytest.mark.parametrize("name", ["accuracy", "nll", "ece", "brier"])
+def test_a_paired_interval_covers_the_true_change(name):
+    def sides(rows, seed):
+        (before, labels), (after, _) = (simulation.softmax_model(*each, rows, seed) for each in ((1.5, 0.3), (1, 0)))
+        return {"before_logits": before, "after_logits": after, "labels": labels}
+
+    before, after, labels = sides(300_000, 999).values()
+    truth = getattr(metrics, name)(logits=before, labels=labels) - getattr(metrics, name)(logits=after, labels=labels)
+    changes = [metrics.compare(**sides(300, seed), resamples=60).difference[name] for seed in range(25)]
+    assert sum(low <= truth <= high for _, low, high in changes) >= 21

@@ -1,0 +1,120 @@
+"""What a report says, on models whose faults are known."""
+
+import csv
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import f1_score, precision_recall_fscore_support
+from support.commands import cda, reported
+from support.data import calibrated_logits, flawed_logits
+
+from cda_plugin import Calibration
+from cda_plugin.metrics import nll
+
+TAIL = torch.logspace(0, -1.5, 10)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def command(name, logits, labels, *more, **arrays):
+        np.savez(tmp_path / "in.npz", logits=logits, labels=labels, **arrays)
+        output = tmp_path / f"out{len(list(tmp_path.iterdir()))}"
+        return reported(name, output, "--predictions", tmp_path / "in.npz", *more) | {"folder": output}
+
+    return command
+
+
+def test_the_verdict_says_what_the_common_classes_lose(run, tmp_path):
+    logits, labels, counts = flawed_logits("bias by size", 4000)
+    report = run("calibrate", logits, labels, class_counts=counts)
+    before, after = (f"{report[side]['accuracy_many']:.1%}" for side in ("before", "after"))
+    assert report["verdict"]["Worse"][0] == f"Accuracy on the 17 common classes fell from {before} to {after}."
+    assert any("rare classes rose" in sentence for sentence in report["verdict"]["Better"])
+    terminal = cda("calibrate", "--predictions", tmp_path / "in.npz", "--output", tmp_path / "again").stdout
+    assert terminal.index(report["verdict"]["Worse"][0]) < terminal.index("All metrics")
+
+
+def test_a_calibrated_model_is_called_neither_better_nor_worse(run):
+    verdict = run("calibrate", *calibrated_logits(1400, 10))["verdict"]
+    assert verdict["Better"] == verdict["Worse"] == ["Nothing beyond luck."]
+    assert [sentence[:33] for sentence in verdict["How far to trust it"]] == ["These rows show no miscalibration"]
+
+
+def test_a_model_with_one_answer_is_named_first(run):
+    labels = (np.arange(400) % 50 == 0).astype(int)
+    report = run("evaluate", np.tile([4.0, 0], (400, 1)), labels, class_names=["healthy", "ill"])
+    assert report["before"]["ece"] < 0.01
+    assert "gives 'healthy' for every scored row" in report["notes"][0]
+
+
+def test_a_named_prior_weighs_the_scored_rows_and_both_priors_stand(run):
+    logits, labels = calibrated_logits(8000, 10, 1.5, TAIL)
+    report = run("calibrate", logits + TAIL.log(), labels, "--target-prior", "uniform")
+    assert report["after"]["nll"] < report["before"]["nll"]
+    assert report["after"]["accuracy"] == pytest.approx(report["after"]["balanced_accuracy"])
+    own, uniform = (report["priors"][mix]["after"] for mix in ("calibration", "uniform"))
+    assert uniform["nll"] == pytest.approx(report["after"]["nll"], abs=1e-5)
+    assert own["nll"] == pytest.approx(run("calibrate", logits + TAIL.log(), labels)["after"]["nll"], abs=5e-3)
+    assert own["accuracy"] > uniform["accuracy"] > own["balanced_accuracy"]
+
+
+def test_the_class_table_is_right_and_two_rows_do_not_top_it(run):
+    logits, labels = calibrated_logits(3000, 12, prior=torch.tensor([1.0] * 11 + [0]))
+    logits[:, 11], logits[:2, 11] = -20, 30
+    logits[:, 4] += 2
+    names = ["=1+1", *"bcdefghijkl"]
+    report = run("evaluate", logits, labels, class_names=names, class_counts=np.arange(12) + 1)
+    rows = sorted(report["per_class"], key=lambda row: row["id"])
+    assert report["per_class"][0]["name"] == "e"
+    assert rows[11]["gap"] == pytest.approx(1)
+    precision, recall, _, support = precision_recall_fscore_support(labels, logits.argmax(1), zero_division=0)
+    for key, expected in {
+        "precision": precision,
+        "recall": recall,
+        "rows": support,
+        "train_count": range(1, 13),
+    }.items():
+        assert [row[key] or 0 for row in rows] == pytest.approx(list(expected))
+    assert rows[4]["confidence"] == pytest.approx(logits.softmax(1)[logits.argmax(1) == 4, 4].mean().item())
+    assert "'e' (says" in report["verdict"]["How far to trust it"][1]
+    with (report["folder"] / "per_class.csv").open(newline="") as file:
+        written = list(csv.DictReader(file))
+    assert [row["name"] for row in written] == [row["name"].replace("=", "'=") for row in report["per_class"]]
+    assert float(written[0]["gap"]) == report["per_class"][0]["gap"]
+
+
+def test_the_stored_rules_give_the_reported_decisions(run):
+    logits, labels, counts = flawed_logits("bias by size", 6000, 10)
+    report = run("calibrate", logits, labels, "--coverage", 0.8, "--precision", 0.9, class_counts=counts)
+    calibration, saved = Calibration.load(report["folder"]), np.load(report["folder"] / "predictions.npz")
+    scored, truth = calibration(saved["test_logits"]), torch.from_numpy(saved["test_labels"])
+    listed, accepted = (calibration.rules[name](logits=scored) for name in ("shortlist", "acceptance"))
+    shortlist, acceptance = report["decisions"]["shortlist"], report["decisions"]["acceptance"]
+    assert shortlist["size"] == pytest.approx(listed.sum(1).double().mean())
+    assert shortlist["row_coverage"] == pytest.approx(listed[range(len(truth)), truth].double().mean())
+    assert shortlist["coverage"] == pytest.approx(0.8, abs=0.025)
+    assert shortlist["groups"]["few"]["coverage"] > 0.75
+    assert acceptance["precision"] == pytest.approx((scored.argmax(1) == truth)[accepted].double().mean())
+    assert acceptance["precision"] > 0.89 > 0.2 < acceptance["accepted"]
+    assert acceptance["curve"]["precision"][-1] == pytest.approx(report["after"]["accuracy"])
+
+
+def test_tags_are_scored_at_their_fitted_thresholds(run):
+    truth = 1.5 * torch.randn(3000, 20) - 4
+    report = run("calibrate", truth + 1, torch.bernoulli(truth.sigmoid()))
+    calibration, saved = Calibration.load(report["folder"]), np.load(report["folder"] / "predictions.npz")
+    tags = calibration.rules["tags"](logits=calibration(saved["test_logits"]))
+    assert report["after"]["micro_f1"] == pytest.approx(f1_score(saved["test_labels"], tags, average="micro"))
+    assert report["after"]["micro_f1"] > report["before"]["micro_f1"]
+    assert not any("Accuracy" in sentence for sentences in report["verdict"].values() for sentence in sentences)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_cross_fit_uses_every_row_and_flatters_none(run, multi_label):
+    labels = torch.rand(600, 60) < 0.05 if multi_label else torch.arange(600) % 60
+    report = run("calibrate", torch.randn(600, 60), labels, "--cross-fit", "--method", "vector")
+    calibration, saved = Calibration.load(report["folder"]), np.load(report["folder"] / "predictions.npz")
+    assert [part["rows"] for part in report["splits"].values()] == [600, 600]
+    assert calibration.label_counts.sum() == (labels.sum() if multi_label else 600)
+    assert report["after"]["nll"] > nll(logits=calibration(saved["test_logits"]), labels=saved["test_labels"]) + 0.1
