@@ -14,8 +14,11 @@ from .decisions import fit_tag_thresholds as fit_tag_thresholds
 from .integrations.callback import CalibrationCallback as CalibrationCallback
 from .integrations.distillation_trainer import DistillationTrainer as DistillationTrainer
 from .integrations.trainer_metrics import TrainerMetrics as TrainerMetrics
+from .losses import AsymmetricLoss as AsymmetricLoss
 from .losses import BalancedSoftmaxLoss as BalancedSoftmaxLoss
 from .losses import CDADistillationLoss as CDADistillationLoss
 from .losses import CDALabelSmoothingLoss as CDALabelSmoothingLoss
+from .losses import ClassBalancedLoss as ClassBalancedLoss
+from .losses import LDAMLoss as LDAMLoss
 from .losses import MultiLabelBCELoss as MultiLabelBCELoss
 from .wrapper import CDATemperatureWrapper as CDATemperatureWrapper

@@ -3,8 +3,8 @@
 import inspect
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +14,10 @@ from ._core.errors import InputError, printable
 from .workflows.config import CalibrateConfig, EvaluateConfig, PredictConfig, Settings, TrainConfig
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-Recipe = Annotated[Path, typer.Argument(help="A YAML recipe. Override any key with --key value or key=value.")]
+Recipe = Annotated[
+    str,
+    typer.Argument(help="A YAML file, or pretrained, lora or student. Override a key with --key value or key=value."),
+]
 _WITH_OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
@@ -122,6 +125,7 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="cda")
-    finally:  # left to the interpreter's exit, its threads can abort a run that succeeded
+    finally:
         if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
             distributed.destroy_process_group()
+            time.sleep(0.2)  # a Gloo thread that is still freeing its tensors at exit aborts the process

@@ -1,5 +1,6 @@
 import json
 import os
+import uuid
 from pathlib import Path
 from unittest import mock
 
@@ -17,9 +18,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 
 @pytest.fixture(autouse=True)
-def fresh_state():
+def fresh_state(tmp_path_factory, monkeypatch):
     from accelerate.state import AcceleratorState
 
+    features = str(tmp_path_factory.getbasetemp() / f"assets-{uuid.uuid4().hex}")
+    monkeypatch.setenv("HF_ASSETS_CACHE", features)
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", features)
     torch.manual_seed(0)
     with mock.patch.dict(os.environ):  # older Trainers leave their precision there
         yield

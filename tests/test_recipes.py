@@ -30,19 +30,18 @@ def test_every_recipe_runs_for_a_few_steps(file, image_folder, model_folder, tmp
     dataset, overrides = image_folder, ["max_steps=2", "batch_size=4"]
     if file.stem in ("imagenet-lt", "places-lt"):
         dataset = write_official_layout(tmp_path / "data", file.stem[:-3].title())
-    elif config.loss == "bce":
+    elif file.stem == "corel5k":
         dataset = write_tagged(tmp_path / "data")
-    if config.mode == "finetune":
+    if config.mode in ("finetune", "lora"):
         overrides.append("model=timm/resnet18.a1_in1k")
     if config.image_size > 32:
         overrides.append("image_size=70")
     if config.cifar_stem:
         overrides.append("model_args={layers: [1, 1, 1, 1], channels: [8, 8, 8, 8]}")
-    if config.teacher:
+    distils = config.teacher or file.stem == "student"
+    if distils:
         overrides.append(f"teacher={model_folder}")
-    _, report = run(
-        file, tmp_path / "out", "--dataset", dataset, *overrides, command="distill" if config.teacher else "train"
-    )
+    _, report = run(file, tmp_path / "out", "--dataset", dataset, *overrides, command="distill" if distils else "train")
     assert (report["method"], report["export"]) == (config.method, "folded")
     assert load_recipe(tmp_path / "out/recipe.yaml").max_steps == 2
 

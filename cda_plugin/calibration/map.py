@@ -42,7 +42,7 @@ class Calibration(nn.Module):
         mixing: (K, K), what each logit says of the other classes; or None.
         task: The classes that it was fitted for.
         prior: The class shares (multi-label: positive rates) that the probabilities are meant for.
-        prior_source: Where `prior` came from: "calibration", "uniform", "given" or "estimated".
+        prior_source: Where `prior` came from: "calibration", "held-out", "uniform", "given" or "estimated".
         class_counts: The training counts, if they were known.
         label_counts: The calibration rows of each class.
         fitted_rows, fingerprint: Hashes of those rows and of the uncalibrated weights, if they were known.

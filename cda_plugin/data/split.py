@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._core.errors import InputError
 from ..task import Labels, Task
 from .columns import class_names_of, column_values, find_image_column, find_label_column, schema_of
+from .images import image_id
 
 _ENOUGH_TO_TELL_THE_FORM = 100
 
@@ -68,6 +70,10 @@ class Split:
 
     def labels(self, task: Task) -> Tensor:
         return Labels.of(self._stored_labels, self.class_names, task.classes).in_task(task)
+
+    @cached_property
+    def row_ids(self) -> Tensor:
+        return torch.tensor([image_id(image) for rows in self.dataset.iter(256) for image in rows[self.image_column]])
 
     def take(self, rows: Tensor, origin: str | None = None) -> "Split":
         return replace(self, origin=origin or self.origin, dataset=self.dataset.select(rows.numpy()))

@@ -12,6 +12,7 @@ from ..models.credit import Credit
 
 _PRIORS = {
     "calibration": "data with the class mix of the calibration rows",
+    "held-out": "data with the class mix of the held-out rows",
     "uniform": "data in which all classes are equally common",
     "given": "data with the class shares given as the target prior",
     "estimated": "data with the class shares estimated from unlabelled images",

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .base import Loss
-from .sigmoid import MultiLabelBCELoss
-from .softmax import BalancedSoftmaxLoss, CDALabelSmoothingLoss
+from .sigmoid import AsymmetricLoss, MultiLabelBCELoss
+from .softmax import BalancedSoftmaxLoss, CDALabelSmoothingLoss, ClassBalancedLoss, LDAMLoss
 
 
 @dataclass(frozen=True)
@@ -24,5 +24,8 @@ LOSSES = {
     "ls": LossEntry(lambda counts, gamma=0, **options: CDALabelSmoothingLoss(counts, gamma=0, **options), smooths=True),
     "cda-ls": LossEntry(CDALabelSmoothingLoss, smooths=True),
     "balanced-softmax": LossEntry(BalancedSoftmaxLoss, balances=True),
+    "class-balanced": LossEntry(ClassBalancedLoss, balances=True),
+    "ldam": LossEntry(LDAMLoss),
+    "asymmetric": LossEntry(lambda _, **options: AsymmetricLoss(**options), multi_label=True),
     "bce": LossEntry(MultiLabelBCELoss, multi_label=True, smooths=True),
 }

@@ -1,5 +1,6 @@
-"""The multi-label loss."""
+"""The multi-label losses."""
 
+import math
 from typing import Any
 
 import torch
@@ -15,14 +16,19 @@ from .base import CallOptions, Loss, Options, beside, check_target, checked_logi
 from .softmax import smoothing_vector
 
 
+def _entries(logits: Tensor, target: Tensor, options: Options) -> tuple[Tensor, Tensor]:
+    """The target in the logits' shape, with 0 where it is unlabelled, and where it is not."""
+    check_target(target, logits, tuple(logits.shape), *([(len(logits),)] if logits.shape[1] == 1 else []))
+    target = target.reshape(logits.shape).to(logits.dtype)
+    counted = labelled(target, options)
+    return torch.where(counted, target, 0), counted
+
+
 def bce_terms(
     logits: Tensor, target: Tensor, smoothing: Tensor | None, pos_weight: Tensor | None, options: Options
 ) -> tuple[Tensor, Tensor]:
     """Each label's loss, and which of them count: two of (batch, K)."""
-    check_target(target, logits, tuple(logits.shape), *([(len(logits),)] if logits.shape[1] == 1 else []))
-    target = target.reshape(logits.shape).to(logits.dtype)
-    counted = labelled(target, options)
-    target = torch.where(counted, target, 0)
+    target, counted = _entries(logits, target, options)
     if smoothing is not None:
         target = target + beside(smoothing, logits) * (0.5 - target)
     masked = (logits <= MASKED) & (target < 0.5)
@@ -61,6 +67,33 @@ def multi_label_bce_loss(
     return reduced(terms.sum(1), size, target, options)
 
 
+def asymmetric_loss(
+    logits: Any,
+    target: Tensor,
+    gamma_neg: float = 4,
+    gamma_pos: float = 0,
+    clip: float = 0.05,
+    **options: Unpack[CallOptions],
+) -> Tensor:
+    """`-(1 - p)^gamma_pos * log p` for a present label and `-q^gamma_neg * log(1 - q)` for an absent one, with
+    `q = max(p - clip, 0)`; summed over classes and averaged over the batch (Ridnik et al., 2021).
+
+    Easy negatives count for little, so it ranks well, and its probabilities are far too high until calibrated.
+
+    >>> round(asymmetric_loss(torch.zeros(1, 2), torch.tensor([[1, 0]])).item(), 4)
+    0.7177
+    """
+    logits, weight = checked_logits(logits).clamp(min=MASKED), options.get("weight")
+    present, counted = _entries(logits, target, options)
+    log_clip = logits.new_full((), math.log(clip) if clip else MASKED)
+    log_rest = torch.logaddexp(F.logsigmoid(-logits), log_clip).clamp(max=0)
+    positive = (gamma_pos * F.logsigmoid(-logits)).exp() * F.logsigmoid(logits)
+    negative = (logits.sigmoid() - clip).clamp(min=1e-12) ** gamma_neg * log_rest
+    terms = torch.where(counted, -present * positive - (1 - present) * negative, 0)
+    terms = terms if weight is None else terms * beside(weight, logits)
+    return reduced(terms.sum(1), counted.sum().to(terms.dtype) / logits.shape[1], target, options)
+
+
 class MultiLabelBCELoss(Loss):
     """`multi_label_bce_loss`, with the smoothing `alpha + gamma * f` if `class_counts` are given."""
 
@@ -78,3 +111,14 @@ class MultiLabelBCELoss(Loss):
         smoothing = None if class_counts is None else smoothing_vector(class_counts, alpha, gamma)
         pos_weight = None if pos_weight is None else checked_counts(pos_weight, None, "pos_weight")
         super().__init__(multi_label_bce_loss, options, smoothing=smoothing, pos_weight=pos_weight)
+
+
+class AsymmetricLoss(Loss):
+    """`asymmetric_loss`, with the paper's settings by default."""
+
+    def __init__(
+        self, gamma_neg: float = 4, gamma_pos: float = 0, clip: float = 0.05, **options: Unpack[Options]
+    ) -> None:
+        if not (gamma_neg >= 0 and gamma_pos >= 0 and 0 <= clip < 1):
+            raise InputError(f"The settings are {gamma_neg, gamma_pos, clip}. Pass gammas from 0, and a clip below 1.")
+        super().__init__(asymmetric_loss, options, gamma_neg=gamma_neg, gamma_pos=gamma_pos, clip=clip)

@@ -1,4 +1,4 @@
-"""Single-label losses: class-distribution-aware label smoothing, and balanced softmax."""
+"""Single-label losses: class-distribution-aware label smoothing, and those that rebalance a long tail."""
 
 from typing import Any
 
@@ -80,6 +80,37 @@ def balanced_softmax_loss(logits: Any, target: Tensor, log_prior: Tensor, **opti
     return label_smoothing_loss(logits + beside(log_prior, logits), target, None, **options)
 
 
+def class_balanced_loss(logits: Any, target: Tensor, class_weights: Tensor, **options: Unpack[CallOptions]) -> Tensor:
+    """Each row's cross-entropy times its class's weight, averaged over the rows (Cui et al., 2019).
+
+    >>> round(class_balanced_loss(torch.zeros(1, 2), torch.tensor([1]), torch.tensor([0.5, 1.5])).item(), 4)
+    1.0397
+    """
+    logits, weight = checked_logits(logits), options.get("weight")
+    weights = beside(class_weights, logits) * (1 if weight is None else beside(weight, logits))
+    losses, counted, _ = cross_entropy_rows(logits, target, None, {**options, "weight": weights})  # type: ignore[typeddict-item]
+    return reduced(losses, counted.sum().to(losses.dtype), target, options)
+
+
+def ldam_loss(
+    logits: Any, target: Tensor, margins: Tensor, scale: float = 30, **options: Unpack[CallOptions]
+) -> Tensor:
+    """Cross-entropy of `scale * (logits - margins * y)`, for one-hot or soft `y` (Cao et al., 2019).
+
+    >>> round(ldam_loss(torch.zeros(1, 2), torch.tensor([1]), torch.tensor([0.1, 0.5]), scale=2).item(), 4)
+    1.3133
+    """
+    logits = checked_logits(logits)
+    check_target(target, logits, (len(logits),), (len(logits), 1), tuple(logits.shape))
+    classes = torch.arange(logits.shape[1], device=logits.device)
+    own = (
+        torch.where(labelled(target, options), target, 0)
+        if target.shape == logits.shape
+        else target.view(-1, 1) == classes
+    )
+    return label_smoothing_loss(scale * (logits - beside(margins, logits) * own), target, None, **options)
+
+
 class CDALabelSmoothingLoss(Loss):
     """`label_smoothing_loss` with `alpha + gamma * f`. Its target sums to slightly more or less than 1."""
 
@@ -95,3 +126,27 @@ class BalancedSoftmaxLoss(Loss):
     def __init__(self, class_counts: ArrayLike, **options: Unpack[Options]) -> None:
         log_prior = log_counts(checked_counts(class_counts)).log_softmax(0)
         super().__init__(balanced_softmax_loss, options, log_prior=log_prior)
+
+
+class ClassBalancedLoss(Loss):
+    """`class_balanced_loss` with weights `(1 - beta) / (1 - beta^n)` for `n` images, scaled to a mean of 1."""
+
+    def __init__(self, class_counts: ArrayLike, beta: float = 0.9999, **options: Unpack[Options]) -> None:
+        if not 0 <= beta < 1:
+            raise InputError(f"beta is {beta}. Pass a value from 0 up to, but not including, 1.")
+        counts = checked_counts(class_counts)
+        weights = torch.where(counts > 0, (1 - beta) / (1 - beta**counts), 0)
+        super().__init__(class_balanced_loss, options, class_weights=weights / weights[counts > 0].mean())
+
+
+class LDAMLoss(Loss):
+    """`ldam_loss` with margins that go as `n^(-1/4)`, up to `max_margin`. The paper's `scale` suits cosine logits."""
+
+    def __init__(
+        self, class_counts: ArrayLike, max_margin: float = 0.5, scale: float = 30, **options: Unpack[Options]
+    ) -> None:
+        if not (max_margin >= 0 and scale > 0):
+            raise InputError(f"max_margin is {max_margin} and scale is {scale}. Pass positive values.")
+        counts = checked_counts(class_counts)
+        margins = max_margin * (counts[counts > 0].min() / counts).clamp(max=1) ** 0.25
+        super().__init__(ldam_loss, options, margins=margins, scale=scale)

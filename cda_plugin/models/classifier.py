@@ -1,5 +1,6 @@
 """A model with its preprocessing and its classes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -68,13 +69,17 @@ class Classifier:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the weights' values, which their names, order, device and storage do not change."""
-        digests = sorted(
-            xxhash.xxh3_128_digest(weight.cpu().float().contiguous().view(-1).numpy().data)
-            for weight in self.model.state_dict().values()
-            if isinstance(weight, torch.Tensor) and weight.is_floating_point() and not weight.is_meta
-        )
-        return xxhash.xxh3_128_hexdigest(b"".join(digests))
+        return fingerprint_of(self.model.state_dict().values())
 
     def probe(self) -> Probe:
         return probe(self.model, self.library.sample_inputs())
+
+
+def fingerprint_of(weights: Iterable[Any]) -> str:
+    """A hash of the weights' values, which their names, order, device and storage do not change."""
+    digests = sorted(
+        xxhash.xxh3_128_digest(weight.cpu().float().contiguous().view(-1).numpy().data)
+        for weight in weights
+        if isinstance(weight, torch.Tensor) and weight.is_floating_point() and not weight.is_meta
+    )
+    return xxhash.xxh3_128_hexdigest(b"".join(digests))

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
@@ -16,7 +17,7 @@ from .._core.process import in_turn
 from ..data.batches import Batch, Batching, Reader
 from ..data.loaders import Loader
 from ..data.split import Split
-from ..task import LabelMap, Labels, Predictions, Task, match
+from ..task import HeldOut, LabelMap, Labels, Predictions, Task, match
 from .adapter import Inputs, logits_for
 from .classifier import Classifier
 from .pacing import Pacer, usual_size
@@ -51,6 +52,20 @@ def predict(
     labels = Labels.of(raw, names, stated.classes)
     task = task or match(stated, [labels], label_map, multi_label)
     return Predictions(logits, labels.in_task(task), task, rows.origin, row_ids, classifier.fingerprint)
+
+
+class Timed(NamedTuple):
+    """A model's predictions, and how fast it made them."""
+
+    classifier: Classifier
+    predictions: HeldOut[Predictions]
+    images_per_second: float
+
+    @classmethod
+    def of(cls, classifier: Classifier, rows: HeldOut[Split], batching: Batching) -> "Timed":
+        start = time.perf_counter()
+        found = rows.map(lambda split: predict(classifier, split, rows.task, batching))
+        return cls(classifier, found, sum(len(part.labels) for part in found.parts) / (time.perf_counter() - start))
 
 
 def forward_pass(

@@ -70,8 +70,8 @@ class Fitted:
 
 
 def named_prior(calibration: Calibration | None) -> Tensor | None:
-    """The class mix to weigh the scored rows to. Rows like the calibration rows need none."""
-    return None if calibration is None or calibration.prior_source == "calibration" else calibration.prior
+    """The class mix to weigh the scored rows to. Where it was read off held-out rows, they have it already."""
+    return None if calibration is None or calibration.prior_source in ("calibration", "held-out") else calibration.prior
 
 
 def measured(
@@ -106,8 +106,8 @@ def compared(model: Classifier | None, held_out: HeldOut[Predictions], fitted: F
         }
 
     mixes = _mixes(held_out.parts[0], "calibration", fitted.own_prior)
-    if before.prior is not None and not torch.allclose(before.prior.cpu(), fitted.own_prior.cpu(), rtol=0.05):
-        mixes[calibration.prior_source] = before.prior
+    if mixes and not any(torch.allclose(calibration.prior.cpu(), mix.cpu(), rtol=0.05) for mix in mixes.values()):
+        mixes[calibration.prior_source] = calibration.prior
     changed = int((before.chosen != after.chosen).reshape(len(after.chosen), -1).any(1).sum())
     facts = _facts(model, replace(held_out, calibration=held_out.parts[0]), scoring) | {
         "cross_fitted": held_out.calibration is None,

@@ -10,6 +10,7 @@ from .results import GROUPS, Report
 
 _MIXES = {
     "calibration": "Mix of the calibration rows",
+    "held-out": "Mix of the held-out rows",
     "scored": "Mix of the scored rows",
     "uniform": "Equal classes",
     "given": "Given mix",

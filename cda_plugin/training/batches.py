@@ -1,22 +1,19 @@
 """Choose what a run trains and how its batches are made."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from .._core.errors import InputError, explained
+from .._core.errors import explained
 from ..data.augment import LargeImages, SmallImages, StoredFeatures
 from ..data.batches import Batching
 from ..data.split import Split
-from ..models.adapter import Inputs, logits_for
+from ..models.adapter import Inputs
 from ..models.classifier import Classifier
 from ..models.predict import forward_pass
-from .checkpoint import load_checkpoint, save_checkpoint
 
 SMALL_IMAGE_SIDE = 64
-_SMALLEST_CROP = 0.08  # of the image's area, as in timm's training transform
 _WIDEST_CROP = 4 / 3
 
 
@@ -25,11 +22,14 @@ class Lessons(NamedTuple):
 
     module: nn.Module
     inputs: SmallImages | LargeImages | StoredFeatures
+    frozen: bool = False
+    """Whether it keeps its batch norm statistics, and has no dropout."""
 
 
 @dataclass(frozen=True)
 class Augmentation:
     crop_padding: int = 4
+    smallest_crop: float = 0.08
     flip: bool = True
     auto_augment: str | None = None
 
@@ -57,7 +57,7 @@ def augmented_images(student: Classifier, train: Split, augmentation: Augmentati
         transform = create_transform(
             (len(pixels.mean), *pixels.size),
             is_training=True,
-            scale=(_SMALLEST_CROP, 1.0),
+            scale=(augmentation.smallest_crop, 1.0),
             hflip=0.5 * augmentation.flip,
             color_jitter=None,
             auto_augment=augmentation.auto_augment,
@@ -65,29 +65,8 @@ def augmented_images(student: Classifier, train: Split, augmentation: Augmentati
             mean=tuple(pixels.mean.tolist()),
             std=tuple(pixels.std.tolist()),
         )
-    shortest_side = round(max(pixels.size) * (_WIDEST_CROP / _SMALLEST_CROP) ** 0.5)
+    shortest_side = round(max(pixels.size) * (_WIDEST_CROP / augmentation.smallest_crop) ** 0.5)
     return Lessons(
         student.model,
         LargeImages(train, transform, shortest_side, batching.workers, device, grey=len(pixels.mean) == 1),
     )
-
-
-def frozen_features(student: Classifier, train: Split, batching: Batching, file: Path) -> Lessons:
-    """The head, and its input for each training image. Those are kept in `file`, for a restart."""
-    heads = list(student.probe().heads)
-    if len(heads) != 1 or not isinstance(head := heads[0], nn.Linear):
-        raise InputError("mode: head needs a model that ends in one linear layer. Use mode: finetune.")
-
-    def head_input(inputs: Inputs) -> Tensor:
-        seen: list[Any] = []
-        with head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0])):
-            logits_for(student.model, inputs)
-        return seen[-1].reshape(len(seen[-1]), -1, head.in_features).float().mean(1)
-
-    if file.exists():
-        features = load_checkpoint(file)["features"]
-    else:
-        features = forward_pass(student, train, batching, head_input).values
-        if batching.process.is_main:
-            save_checkpoint(file, {"features": features})
-    return Lessons(head, StoredFeatures(features.to(batching.process.device)))

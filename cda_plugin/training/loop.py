@@ -77,7 +77,7 @@ class Loop:
         batches = zip(schedule.draws(*share), self.lessons.inputs.batches(schedule.draws(*share)), strict=True)
         quiet: dict[str, Any] = {} if accelerator.is_main_process else {"disable": True}
         losses, saved_at = [], time.monotonic()
-        self.model.train()
+        self.model.train(not self.lessons.frozen)
         with tqdm(desc="Training", total=schedule.steps, initial=first_step, unit="step", **quiet) as bar:
             for done in range(first_step + 1, schedule.steps + 1):
                 losses.append(self._step(done - 1, list(islice(batches, schedule.accumulation_steps))))

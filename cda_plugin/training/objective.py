@@ -1,5 +1,6 @@
 """The loss of a recipe, with its teacher if it distils."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,33 +14,59 @@ from ..data.batches import Batching
 from ..data.split import Split
 from ..export.folder import ModelSource
 from ..losses import CDADistillationLoss
-from ..losses.registry import LOSSES
+from ..losses.base import checked_logits
+from ..losses.registry import LOSSES, LossEntry
 from ..models.adapter import Pixels, logits_for
 from ..models.classifier import Classifier
-from ..models.predict import forward_pass, predict
-from ..task import HeldOut, LabelMap
+from ..models.predict import Timed, forward_pass, predict
+from ..task import HeldOut, LabelMap, Predictions, Task
 from ..task.doubts import check_matching
+
+_LOGIT_ADJUSTED = "logit-adjusted"
+"""Balanced softmax, or for tags, whose rates are their own priors, BCE."""
 
 
 @dataclass(frozen=True)
 class LabelLoss:
+    mode: str
     loss: str | None = None
     smoothing_alpha: float | None = None
     smoothing_gamma: float | None = None
+    given: Callable[[Tensor, Tensor], Tensor] | None = None
 
-    def prior(self) -> str | None:
-        """A loss that trains for balanced classes is not undone by calibrating for the held-out rows' mix."""
-        return "uniform" if self.loss in LOSSES and LOSSES[self.loss].balances else None
+    def is_solvable(self) -> bool:
+        """Whether this asks for a head, and for no more than the likelihood that the solver maximises."""
+        plain = self.loss in (None, "ce", "balanced-softmax", _LOGIT_ADJUSTED) or (
+            self.loss == "bce" and not (self.smoothing_alpha or self.smoothing_gamma)
+        )
+        return self.mode == "head" and plain and self.given is None
 
-    def built(self, class_counts: Tensor | None, multi_label: bool) -> nn.Module:
-        usual = "bce" if multi_label else "ce"
-        check_choice("loss", self.loss or usual, LOSSES)
-        entry = LOSSES[self.loss or usual]
+    def _entry(self, multi_label: bool) -> LossEntry:
+        name = self.loss or (_LOGIT_ADJUSTED if self.mode == "lora" else "bce" if multi_label else "ce")
+        check_choice("loss", name, [*LOSSES, _LOGIT_ADJUSTED])
+        entry = LOSSES[("bce" if multi_label else "balanced-softmax") if name == _LOGIT_ADJUSTED else name]
         if entry.multi_label != multi_label:
-            kind = "several labels" if multi_label else "one label"
+            kind, usual = ("several labels", "bce") if multi_label else ("one label", "ce")
             raise InputError(f"loss is {self.loss!r}, but this data set has {kind} for each image. Use loss: {usual}.")
-        given = {"alpha": self.smoothing_alpha, "gamma": self.smoothing_gamma} if entry.smooths else {}
-        return entry.build(class_counts, **{key: value for key, value in given.items() if value is not None})
+        return entry
+
+    def prior(self, task: Task) -> str | None:
+        """A loss that trains for equal classes is not undone by calibrating for the held-out rows' mix."""
+        return "uniform" if self.given is None and self._entry(bool(task.multi_label)).balances else None
+
+    def built(self, class_counts: Tensor | None, multi_label: bool) -> Callable[[Any, Tensor], Tensor]:
+        if self.given is not None:
+            return self._of_the_user
+        entry = self._entry(multi_label)
+        asked = {"alpha": self.smoothing_alpha, "gamma": self.smoothing_gamma} if entry.smooths else {}
+        return entry.build(class_counts, **{key: value for key, value in asked.items() if value is not None})
+
+    def _of_the_user(self, outputs: Any, labels: Tensor) -> Tensor:
+        """It gets what torch's own losses take: bare logits, and multi-hot labels as floats."""
+        logits, loss = checked_logits(outputs), self.given
+        assert loss is not None
+        loss = loss.to(logits.device) if isinstance(loss, nn.Module) else loss
+        return loss(logits, labels.to(logits.dtype) if labels.ndim == 2 else labels)
 
 
 @dataclass(frozen=True)
@@ -55,6 +82,8 @@ class Distillation:
     """A frozen teacher without its calibration, and the loss that pulls the student towards it."""
 
     teacher: Classifier
+    task: Task
+    """The teacher's, matched to the data."""
     columns: Tensor
     """The teacher's output for each of the student's classes."""
     loss: CDADistillationLoss
@@ -99,7 +128,22 @@ class Distillation:
             if isinstance(student, Pixels)
             else forward_pass(teacher, student, batching).values.to(device)
         )
-        return cls(teacher, columns.to(device), loss.to(device), sees)
+        return cls(teacher, theirs, columns.to(device), loss.to(device), sees)
+
+    def timed(self, rows: HeldOut[Split], batching: Batching) -> Timed:
+        """The teacher on the held-out rows, with its classes in the student's order."""
+        timed, columns = Timed.of(self.teacher, replace(rows, task=self.task), batching), self.columns.cpu()
+
+        def reordered(part: Predictions) -> Predictions:
+            labels = part.labels
+            labels = (
+                labels[:, columns]
+                if labels.ndim == 2
+                else columns.argsort()[labels.clamp(min=0)].where(labels >= 0, labels)
+            )
+            return replace(part, logits=part.logits[:, columns], labels=labels, task=rows.task)
+
+        return timed._replace(predictions=replace(timed.predictions.map(reordered), task=rows.task))
 
     def __call__(self, student_logits: Any, inputs: Tensor, rows: Tensor) -> Tensor:
         """The mean distillation loss of a batch."""

@@ -10,7 +10,6 @@ from .._core.errors import InputError
 from .._core.files import public_name
 from ..data.counting import tally
 from ..data.cuts import divide, halved, long_tail_sizes, take_per_class
-from ..data.images import image_id
 from ..data.roles import Roles
 from ..data.sources import DataSource
 from ..data.split import Split
@@ -69,5 +68,6 @@ def _long_tail(train: Split, task: Task, ratio: float, cuts: Cuts) -> Split:
 
 def digest(rows: Split, task: Task) -> str:
     """A hash of the images, their labels and the classes' names."""
-    images = [image_id(image) for batch in rows.dataset.iter(256) for image in batch[rows.image_column]]
-    return xxhash.xxh3_128_hexdigest(repr((task.names, images)).encode() + rows.labels(task).numpy().tobytes())
+    return xxhash.xxh3_128_hexdigest(
+        repr((task.names, rows.row_ids.tolist())).encode() + rows.labels(task).numpy().tobytes()
+    )

@@ -9,10 +9,9 @@ from .._core.files import check_unused, read_text, remove, staged_folder, write_
 
 RECIPE_FILE = "recipe.yaml"
 CHECKPOINT_FILE = "checkpoint.safetensors"
-FEATURES_FILE = "features.safetensors"
 _DATA_FILE = "training-data.hash"
 _HEADER = "# The resolved settings of the run in this folder.\n"
-_RESULTS = ("model", "report.html", "per_class.csv", "predictions.npz")
+_RESULTS = ("model", "weights.safetensors", "report.html", "per_class.csv", "predictions.npz")
 
 
 def is_unfinished_run(folder: Path) -> bool:
@@ -46,5 +45,5 @@ def running(folder: Path, recipe: str, data_hash: str) -> Iterator[Path]:
             for path in list(folder.iterdir()) if existed else [folder]:
                 remove(path)
         raise
-    for name in (CHECKPOINT_FILE, FEATURES_FILE, _DATA_FILE):
+    for name in (CHECKPOINT_FILE, _DATA_FILE, "features.safetensors"):
         remove(folder / name)

@@ -15,6 +15,7 @@ from ..calibration.cross_fitting import cross_fitted, folds_of
 from ..calibration.deciding import Levels, fit_rules, rules_without_each_row
 from ..calibration.fit import FitOptions, fit
 from ..calibration.methods import METHODS, usable_methods
+from ..calibration.priors import calibration_prior
 from ..data.batches import Batching
 from ..data.cuts import halved
 from ..data.folders import UNSPLIT
@@ -93,6 +94,7 @@ class Plan:
     scoring: Scoring
     unlabelled: Split | None
     """Images to estimate the prior from."""
+    prior_source: str | None = None
 
     @classmethod
     def of(cls, config: FitSettings, rows: HeldOut[Any], usual_prior: Prior = None) -> "Plan":
@@ -101,6 +103,13 @@ class Plan:
             FitOptions, class_counts=rows.class_counts, target_prior=usual_prior if given is None else given
         ).for_task(rows.task)
         return cls(options, config.part(Levels), config.part(Scoring), _unlabelled(config, rows.task))
+
+    def defaulting_to_mix_of(self, held_out: Predictions) -> "Plan":
+        """For calibration rows that are not like the held-out ones. Tags keep their own rates."""
+        if self.options.target_prior is not None or (held_out.task.multi_label and held_out.task.classes > 1):
+            return self
+        prior = calibration_prior(held_out.scores, self.options.class_counts, as_seen=False)[0]
+        return replace(self, options=replace(self.options, target_prior=prior), prior_source="held-out")
 
     def deployed(self, classifier: Classifier | None, batching: Batching) -> Tensor | None:
         images = self.unlabelled
@@ -143,10 +152,11 @@ def fit_and_score(
     rows, options, crossed = held_out.parts[0], plan.options, held_out.calibration is None
     with collected_warnings() as fit_doubts:
         calibration = own = fit(rows, replace(options, target_prior=None))
-    if deployed is not None:
-        options = replace(options, target_prior=estimate_prior(own, deployed.to(rows.logits.device)))
     if options.target_prior is not None:
-        calibration = own.with_prior(options.target_prior, source=None if deployed is None else "estimated")
+        calibration = own.with_prior(options.target_prior, source=plan.prior_source)
+    if deployed is not None:
+        options = replace(options, target_prior=estimate_prior(calibration, deployed.to(rows.logits.device)))
+        calibration = own.with_prior(options.target_prior, source="estimated")
     with collected_warnings() as limits:
         if crossed or rows.scores.rows > 1:
             unseen = cross_fitted(rows, options)

@@ -138,13 +138,15 @@ class TrainConfig(FitSettings):
     calibration_from_train: Annotated[float, Field(gt=0, lt=1)] | None = None
     data_seed: Seed = 0
 
-    model: Text
-    mode: Annotated[Literal["scratch", "finetune", "head"], AnyCase] = "finetune"
+    mode: Annotated[Literal["scratch", "finetune", "head", "lora"], AnyCase] = "finetune"
+    lora_rank: Positive = 16
+    cache_features: bool = True
     model_args: dict[str, Any] = {}
     cifar_stem: bool = False
     image_size: Annotated[int, Field(gt=0, le=4096)] | None = None
     center_crop: bool = True
     crop_padding: Annotated[int, Field(ge=0)] = 4
+    smallest_crop: Annotated[float, Field(gt=0, le=1)] = 0.08
     flip: bool = True
     auto_augment: str | None = None
 
@@ -153,6 +155,7 @@ class TrainConfig(FitSettings):
     smoothing_gamma: float | None = None
     teacher: Text | None = _option(None, "A model folder, a run's output folder or a Hub id.", None)
     temperature: Annotated[Annotated[float, Field(gt=0)] | Literal["optimal", "cda-optimal"], AnyCase] = "cda-optimal"
+    teacher_sees_augmentation: bool = True
     distillation_weight: Annotated[float, Field(ge=0)] = 1.0
 
     epochs: Positive = 10

@@ -8,7 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from .._core.errors import InputError, listed
+from .._core.errors import InputError, listed, suggestion
 from .._core.files import check_readable, check_unused
 from ..training.run_folder import RECIPE_FILE, is_unfinished_run
 from .config import TrainConfig
@@ -18,18 +18,35 @@ MAX_RECIPE_BYTES = 1 << 20
 _FREE_TO_CHANGE = {
     "output", "workers", "eval_batch_size", "checkpoint_seconds", "log_with", "method", "target_prior",
     "unlabelled", "n_bins", "tace_bins", "uce_bins", "push_to_hub", "public", "revision", "create_pr", "private",
-    "channels_last", "coverage", "precision", "confidence",
+    "channels_last", "coverage", "precision", "confidence", "cache_features",
 }  # fmt: skip
 
 
 def load_recipe(path: str | Path, overrides: Sequence[str] = (), **settings: Any) -> TrainConfig:
-    """A recipe with what it `extends`, under `overrides` (`key=value` or `--key value`) and `settings`."""
-    return TrainConfig(**read_recipe(Path(path)) | _parse_overrides(overrides) | settings)
+    """A recipe by its path or its packaged name, under `overrides` (`key=value` or `--key value`) and `settings`."""
+    return TrainConfig(**read_recipe(_located(str(path), Path())) | _parse_overrides(overrides) | settings)
 
 
 def demo_config(**settings: Any) -> TrainConfig:
     """The recipe of `cda demo`, which needs no network."""
     return load_recipe(Path(__file__).with_name("demo.yaml"), **settings)
+
+
+def packaged_recipes() -> dict[str, Path]:
+    """By name. A wheel holds them inside the package, and a checkout beside it."""
+    package = Path(__file__).parents[1]
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "recipes"
+    files = (file for file in sorted(folder.rglob("*.yaml")) if file.parent.name != "accelerate")
+    return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
+
+
+def _located(name: str, beside: Path) -> Path:
+    if (path := beside / name).is_file():
+        return path
+    packaged = packaged_recipes()
+    if (found := packaged.get(name.removeprefix("recipes/").removesuffix(".yaml").lower())) is None:
+        raise InputError(f"There is no file {path}, and no packaged recipe of that name. {suggestion(name, packaged)}")
+    return found
 
 
 def read_recipe(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -43,7 +60,7 @@ def read_recipe(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     if len(settings) < len(stored):
         raise InputError(f"{path} has one setting under two spellings. Remove one.")
     if parent := settings.pop("extends", None):
-        return read_recipe(path.parent / str(parent), (*children, path.resolve())) | settings
+        return read_recipe(_located(str(parent), path.parent), (*children, path.resolve())) | settings
     return settings
 
 

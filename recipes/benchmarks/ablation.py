@@ -21,7 +21,7 @@ from protocol import SETTINGS, Case, corel_cases, halves, load, simulated, split
 
 import cda_plugin as cda
 from cda_plugin.calibration import evidence, per_class
-from cda_plugin.calibration.mixing import candidates, matrix, stacking
+from cda_plugin.calibration.mixing import matrix, stacking
 
 Switch = Callable[[], AbstractContextManager[object]]
 
@@ -38,8 +38,8 @@ def own_grid(column: int, value: float) -> AbstractContextManager[object]:
 
 
 def without(name: str, index: int) -> AbstractContextManager[object]:
-    values = getattr(candidates, name)
-    return patch.object(candidates, name, values[:index] + values[index + 1 :])
+    values = getattr(matrix, name)
+    return patch.object(matrix, name, values[:index] + values[index + 1 :])
 
 
 def setting(module: object, name: str, value: object) -> Switch:
@@ -62,9 +62,9 @@ PER_CLASS: dict[str, Switch] = {
 }
 MATRIX: dict[str, Switch] = {
     "The whole matrix": setting(matrix, "_FEWEST_ROWS", 10**9),
-    **{f"Discriminant, s = {s}": partial(without, "DISCRIMINANTS", i) for i, s in enumerate(candidates.DISCRIMINANTS)},
-    **{f"Regression, s = {s}": partial(without, "REGRESSIONS", i) for i, (s, _) in enumerate(candidates.REGRESSIONS)},
-    "Shrinking class means": setting(candidates, "PRIOR_ROWS", 1e-3),
+    **{f"Discriminant, s = {s}": partial(without, "DISCRIMINANTS", i) for i, s in enumerate(matrix.DISCRIMINANTS)},
+    **{f"Regression, s = {s}": partial(without, "REGRESSIONS", i) for i, (s, _) in enumerate(matrix.REGRESSIONS)},
+    "Shrinking class means": setting(matrix, "PRIOR_ROWS", 1e-3),
     "Softening": setting(matrix, "SOFTENING_ROWS", 0.5),
     "Ridge on the weights": setting(stacking, "RIDGE", 0),
     "Shrinking by the standard error": setting(stacking, "STANDARD_ERRORS", 0),

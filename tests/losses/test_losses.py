@@ -8,7 +8,17 @@ from torch.testing import assert_close
 import cda_plugin as cda
 
 COUNTS = [100, 10, 1]
-KINDS = ["smoothing", "smoothing soft", "balanced", "bce", "distil", "distil sigmoid"]
+KINDS = [
+    "smoothing",
+    "smoothing soft",
+    "balanced",
+    "class-balanced",
+    "ldam",
+    "asymmetric",
+    "bce",
+    "distil",
+    "distil sigmoid",
+]
 
 
 def case(kind, counts=COUNTS, **options):
@@ -25,6 +35,9 @@ def case(kind, counts=COUNTS, **options):
         "smoothing": (cda.CDALabelSmoothingLoss(counts, **options), ids),
         "smoothing soft": (cda.CDALabelSmoothingLoss(counts, **options), teacher.softmax(1)),
         "balanced": (cda.BalancedSoftmaxLoss(counts, **options), ids),
+        "class-balanced": (cda.ClassBalancedLoss(counts, **options), ids),
+        "ldam": (cda.LDAMLoss(counts, **options), ids),
+        "asymmetric": (cda.AsymmetricLoss(gamma_pos=1, **options), hot),
         "bce": (cda.MultiLabelBCELoss(counts, 0.1, 0.01, pos_weight=[1, 2, 3], **options), hot),
     }[kind]
 
@@ -66,6 +79,23 @@ def test_soft_and_smoothed_targets_follow_the_formulas():
     pos_weight = torch.tensor([1.0, 2, 3])
     expected = F.binary_cross_entropy_with_logits(logits, soft * (1 - a) + a / 2, pos_weight=pos_weight) * 3
     assert_close(cda.MultiLabelBCELoss(COUNTS, 0.1, 0.3, pos_weight=pos_weight)(logits, soft), expected)
+
+
+@given(st.integers(0, 999))
+def test_the_long_tail_losses_follow_their_papers(seed):
+    torch.manual_seed(seed)
+    logits, ids, counts = 3 * torch.randn(7, 3), torch.randint(3, [7]), torch.tensor(COUNTS)
+    weights = 0.01 / (1 - 0.99**counts)
+    expected = (F.cross_entropy(logits, ids, reduction="none") * (3 * weights / weights.sum())[ids]).mean()
+    assert_close(cda.ClassBalancedLoss(COUNTS, 0.99)(logits, ids), expected)
+    shifted = logits.clone()
+    shifted[range(7), ids] -= 0.5 * counts[ids] ** -0.25
+    assert_close(cda.LDAMLoss(COUNTS)(logits, ids), F.cross_entropy(30 * shifted, ids))
+    hot = (torch.rand(7, 3) < 0.4).float()
+    for gamma_neg, gamma_pos, clip in ((4, 0, 0.05), (2, 1, 0.2), (0, 0, 0)):
+        p, q = logits.double().sigmoid(), (logits.double().sigmoid() - clip).clamp(min=0)
+        expected = -torch.where(hot == 1, (1 - p) ** gamma_pos * p.log(), q**gamma_neg * (1 - q).log()).sum(1).mean()
+        assert_close(cda.AsymmetricLoss(gamma_neg, gamma_pos, clip)(logits, hot), expected.float())
 
 
 def test_a_masked_class_takes_no_share_of_the_smoothing():

@@ -111,7 +111,9 @@ def test_the_page_of_a_distillation_sets_teacher_and_student_side_by_side(browse
     page = opened(browser, tmp_path / "out")
     models = check_layout(page, tmp_path / "out")["models"]
     row = page.locator("section", has_text="Teacher and student").locator("tr", has_text="Brier")
-    assert row.locator("td").all_text_contents()[1:] == [f"{each['summary']['brier']:.4f}" for each in models.values()]
+    assert row.locator("td").all_text_contents()[1:] == [
+        f"{each['summary']['brier']:.4f}" for each in (models["teacher"], models["student"])
+    ]
 
 
 def test_8000_classes_can_be_searched_and_sorted(browser, tmp_path):

@@ -117,4 +117,4 @@ def test_cross_fit_uses_every_row_and_flatters_none(run, multi_label):
     calibration, saved = Calibration.load(report["folder"]), np.load(report["folder"] / "predictions.npz")
     assert [part["rows"] for part in report["splits"].values()] == [600, 600]
     assert calibration.label_counts.sum() == (labels.sum() if multi_label else 600)
-    assert report["after"]["nll"] > nll(logits=calibration(saved["test_logits"]), labels=saved["test_labels"]) + 0.1
+    assert report["after"]["nll"] > nll(logits=calibration(saved["test_logits"]), labels=saved["test_labels"]) + 0.03

@@ -13,7 +13,9 @@ from support.models import tiny_timm, tiny_transformers
 COUNTS = [100, 10, 1]
 LOSSES = ["smoothing", "soft", "weighted", "balanced", "bce", "distil", "distil sigmoid"]
 MODELS = {"transformers": tiny_transformers, "timm": lambda: cda.CDATemperatureWrapper(tiny_timm())}
-CASES = [(loss, model) for loss in LOSSES for model in MODELS] + [("built in", "timm")]
+CASES = [(loss, model) for loss in LOSSES for model in MODELS] + [
+    (loss, "timm") for loss in ("built in", "class-balanced", "ldam", "asymmetric")
+]
 
 
 def rows(kind="ids", count=14, ignored=(1, 2, 3, 9), seed=0):
@@ -44,6 +46,9 @@ def trained(loss, kind, batch_size, accumulation=1):
         "soft": (cda.CDALabelSmoothingLoss(COUNTS), "soft"),
         "weighted": (cda.CDALabelSmoothingLoss(COUNTS, weight=[0.5, 1, 2]), "ids"),
         "balanced": (cda.BalancedSoftmaxLoss(COUNTS), "ids"),
+        "class-balanced": (cda.ClassBalancedLoss(COUNTS), "ids"),
+        "ldam": (cda.LDAMLoss(COUNTS, scale=2), "ids"),
+        "asymmetric": (cda.AsymmetricLoss(), "hot"),
         "bce": (cda.MultiLabelBCELoss(COUNTS, 0.1, 0.01), "hot"),
         "distil": (cda.CDADistillationLoss(COUNTS, 2), "ids"),
         "distil sigmoid": (cda.CDADistillationLoss(COUNTS, 2, multi_label=True), "hot"),

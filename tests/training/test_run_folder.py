@@ -39,6 +39,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(recipe, tmp_path)
         "predictions.npz",
         "recipe.yaml",
         "report.html",
+        "per_class.csv",
         "report.json",
     }
 

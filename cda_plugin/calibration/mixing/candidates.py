@@ -1,5 +1,6 @@
 """Linear classifiers on the logits, each of which may know what the per-class map does not."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
@@ -8,19 +9,17 @@ from torch import Tensor
 
 from .targets import Targets
 
-DISCRIMINANTS = (0.05, 0.9)
-"""For each, the share `s` of the covariance that is replaced by its mean variance."""
-PRIOR_ROWS = 5
-"""`k`: a class's mean is shrunk as if it had this many more rows, placed where the per-class map expects it."""
-REGRESSIONS = ((0.02, 1.0), (1.0, 20.0))
-"""For each, the `s` with which its features are whitened, and its penalty."""
-
 
 class Linear(NamedTuple):
     """Scores that are `features @ weight + bias`."""
 
     weight: Tensor
     bias: Tensor
+
+
+def weighted_sum(candidates: list[Linear], shares: list[float]) -> Linear:
+    weights, biases = (torch.stack(parts) for parts in zip(*candidates, strict=True))
+    return Linear(*(torch.tensordot(parts.new_tensor(shares), parts, 1) for parts in (weights, biases)))
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Moments:
         return (self.products - between) / freedom if freedom > 0 else self.covariance()
 
 
-def _spectrum(covariance: Tensor, classes: int, shares: list[float]) -> tuple[Tensor, list[Tensor]]:
+def _spectrum(covariance: Tensor, classes: int, shares: Sequence[float]) -> tuple[Tensor, list[Tensor]]:
     """Its eigenvectors, and its eigenvalues with each share of them replaced by their mean."""
     variances, directions = torch.linalg.eigh(covariance.double())
     variances = variances.clamp(min=0).float()
@@ -79,12 +78,12 @@ def _spectrum(covariance: Tensor, classes: int, shares: list[float]) -> tuple[Te
     return directions.float(), [(1 - share) * variances + share * mean for share in shares]
 
 
-def discriminants(moments: Moments, multi_label: bool) -> list[Linear]:
+def discriminants(moments: Moments, multi_label: bool, shares: Sequence[float], prior_rows: float) -> list[Linear]:
     """Log likelihood ratios under Gaussian classes that share one covariance."""
     covariance = moments.covariance() if multi_label else moments.covariance_within_classes()
-    directions, spectra = _spectrum(covariance, len(covariance), list(DISCRIMINANTS))
+    directions, spectra = _spectrum(covariance, len(covariance), shares)
     expected = (moments.expected_sums + 1e-3 * moments.mean) / (moments.expected_rows[:, None] + 1e-3)
-    means = (moments.class_sums + PRIOR_ROWS * expected) / (moments.class_rows[:, None] + PRIOR_ROWS)
+    means = (moments.class_sums + prior_rows * expected) / (moments.class_rows[:, None] + prior_rows)
     rotated, found = (means - moments.mean) @ directions, []
     for variances in spectra:
         weight = directions @ (rotated / variances).T
@@ -92,11 +91,18 @@ def discriminants(moments: Moments, multi_label: bool) -> list[Linear]:
     return found
 
 
-def regressions(moments: Moments, features: Tensor, offsets: Tensor, targets: Targets, steps: int) -> list[Linear]:
+def regressions(
+    moments: Moments,
+    features: Tensor,
+    offsets: Tensor,
+    targets: Targets,
+    settings: Sequence[tuple[float, float]],
+    steps: int,
+) -> list[Linear]:
     """Corrections to `offsets`, by penalised likelihood. They win where classes are few, or far from Gaussian."""
-    directions, spectra = _spectrum(moments.covariance(), features.shape[1], [share for share, _ in REGRESSIONS])
+    directions, spectra = _spectrum(moments.covariance(), features.shape[1], [share for share, _ in settings])
     rotated, found = (features - moments.mean) @ directions, []
-    for variances, (_, penalty) in zip(spectra, REGRESSIONS, strict=True):
+    for variances, (_, penalty) in zip(spectra, settings, strict=True):
         inputs = torch.nn.functional.pad(rotated * variances.rsqrt(), (0, 1), value=1)
         solution = logistic_regression(inputs, offsets, targets, penalty, steps)
         weight = directions * variances.rsqrt() @ solution[:-1]

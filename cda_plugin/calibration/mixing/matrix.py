@@ -11,10 +11,16 @@ from ..._core.scores import MASKED, Scores
 from ..folds import FOLDS, ranks_in_class
 from ..map import Calibration, centred
 from ..priors import prior_logits
-from .candidates import Linear, Moments, discriminants, regressions
+from .candidates import Linear, Moments, discriminants, regressions, weighted_sum
 from .stacking import Fold, stacking_weights
 from .targets import RULED_OUT, Targets
 
+DISCRIMINANTS = (0.05, 0.9)
+"""For each, the share `s` of the covariance that is replaced by its mean variance."""
+PRIOR_ROWS = 5
+"""`k`: a class's mean is shrunk as if it had this many more rows, placed where the per-class map expects it."""
+REGRESSIONS = ((0.02, 1.0), (1.0, 20.0))
+"""For each, the `s` with which its features are whitened, and its penalty."""
 SOFTENING_ROWS = 20
 """Added to each class's rows where the per-class map says where it expects that class, so rare ones get a say."""
 _FEWEST_ROWS = 20
@@ -40,12 +46,12 @@ def with_mixing(calibration: Calibration, scores: Scores) -> Calibration:
     steps = min(int(_MULTIPLICATIONS / work), _STEPS[1])
 
     def candidates(fitted: Moments, others: list[Tensor]) -> list[Linear]:
-        found = discriminants(fitted, scores.multi_label) + rows.part_within_rank()
+        found = discriminants(fitted, scores.multi_label, DISCRIMINANTS, PRIOR_ROWS) + rows.part_within_rank()
         if steps < _STEPS[0]:
             return found
         training = torch.cat(others)
         offsets = rows.evidence(training) + rows.log_shares(fitted.class_rows)
-        return found + regressions(fitted, rows.features[training], offsets, rows.targets(training), steps)
+        return found + regressions(fitted, rows.features[training], offsets, rows.targets(training), REGRESSIONS, steps)
 
     weights = stacking_weights(
         [
@@ -180,10 +186,7 @@ class _Rows:
 
     def mapped(self, candidates: list[Linear], weights: list[float]) -> Calibration:
         *others, own = weights
-        weight, bias = (
-            reduce(torch.add, (share * part for share, part in zip(others, parts, strict=True)))
-            for parts in zip(*candidates, strict=True)
-        )
+        weight, bias = weighted_sum(candidates, others)
         mixing = weight.T.contiguous() if self.basis is None else weight.T @ self.basis.T
         mixing.diagonal().add_(own / self.calibration.temperature)
         bias = bias - self._centre_and_features[0] @ weight + own * self._bias_without_prior

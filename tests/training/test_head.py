@@ -1,0 +1,165 @@
+"""A head solved from the training rows alone, and what starts from it."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from accelerate.state import AcceleratorState
+from safetensors.torch import load_file
+from sklearn.linear_model import LogisticRegressionCV
+from support.commands import refusal, reported
+from support.data import swatches, write_swatches, write_tagged
+from support.models import (
+    palette,
+    save_palette_model,
+    stock_probabilities,
+    tiny_processor,
+    tiny_timm,
+    tiny_transformers,
+)
+
+import cda_plugin as cda
+from cda_plugin.training import features
+from cda_plugin.training.solver import solve_head
+from cda_plugin.workflows import load_recipe, train
+
+pytestmark = pytest.mark.filterwarnings("ignore::cda_plugin.CalibrationWarning")
+COLOURS, COUNTS = (palette(4) + 1) / 3, [120, 40, 10, 1]
+
+
+def clusters(counts, seed):
+    model, generator = torch.Generator().manual_seed(9), torch.Generator().manual_seed(seed)
+    labels, means = (
+        torch.arange(len(counts)).repeat_interleave(counts),
+        0.5 * torch.randn(len(counts), 60, generator=model),
+    )
+    return 3 + means[labels] + torch.randn(len(labels), 60, generator=generator) * torch.logspace(0.4, -0.2, 60), labels
+
+
+def test_it_beats_a_tuned_regression_and_its_folds_stand_in_for_new_rows():
+    counts = torch.logspace(2.3, 0.7, 20).long()
+    (rows, labels), (test_rows, test_labels) = clusters(counts, 0), clusters(torch.full([20], 200), 1)
+    head, seen, logits = solve_head(rows, labels, 20)
+    calibration = cda.fit_calibration(logits, labels[seen], counts, target_prior="uniform")
+    ours = cda.metrics.summary(logits=calibration(test_rows @ head.weight + head.bias), labels=test_labels)
+    peer = LogisticRegressionCV(max_iter=500, scoring="neg_log_loss").fit(rows, labels).decision_function(test_rows)
+    assert ours["nll"] < cda.metrics.nll(logits=peer - counts.log().numpy(), labels=test_labels)
+    assert ours["ece"] < 0.05
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_out_of_fold_logits_know_nothing_of_random_labels(multi_label):
+    labels = (
+        (torch.rand(300, 10) < 0.2).long() if multi_label else torch.cat([torch.arange(295) % 5, torch.arange(5, 10)])
+    )
+    _, seen, logits = solve_head(torch.randn(300, 400), labels, 10)
+    assert len(seen) == (300 if multi_label else 295)
+    assert cda.metrics.auroc(logits=logits, labels=labels[seen]) < 0.58
+
+
+@pytest.fixture(scope="module")
+def setting(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("head")
+    data = write_swatches(folder / "data", COLOURS, "abcd", train=COUNTS, test=[30, 60, 90, 0])
+    return ["--model", save_palette_model(folder / "base", palette(7)), "--dataset", data, "image_size=null"]
+
+
+def test_a_packaged_recipe_scores_every_test_row_and_aims_at_their_mix(setting, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    report = reported("train", tmp_path / "out", "pretrained", *setting)
+    assert [part["rows"] for part in report["splits"].values()] == [170, 180]
+    assert report["prior"]["shares"][:3] == pytest.approx([1 / 6, 1 / 3, 1 / 2], abs=0.04)
+    images = [
+        image for colour, count in zip(COLOURS, (30, 60, 90), strict=False) for image in swatches(colour, count, 1)
+    ]
+    stock = torch.stack(list(stock_probabilities(tmp_path / "out/model", images).values()), 1)
+    labels = torch.arange(3).repeat_interleave(torch.tensor([30, 60, 90]))
+    assert report["after"]["nll"] == pytest.approx(cda.metrics.nll(probs=stock, labels=labels), abs=1e-4)
+    assert report["after"]["accuracy"] > 0.75
+    assert "Did you mean 'pretrained'" in refusal("train", tmp_path / "no", "pretrain", *setting)
+
+
+def test_features_are_computed_once_for_each_image_and_model(setting, tmp_path, monkeypatch):
+    computed, forward_pass = [], features.forward_pass
+    monkeypatch.setattr(features, "forward_pass", lambda *a: computed.append(len(a[1])) or forward_pass(*a))
+
+    def rows_run(*more):
+        computed.clear()
+        AcceleratorState._reset_state(reset_partial_state=True)
+        report = reported("train", tmp_path / str(len(list(tmp_path.iterdir()))), "pretrained", *setting, *more)
+        return sum(computed), report["before"]["nll"]
+
+    first = rows_run()
+    assert (first[0], rows_run("method=ts")) == (351, (0, first[1]))
+    assert rows_run("long_tail_ratio=200")[0] == 0
+    assert (
+        rows_run("image_size=12")[0]
+        == rows_run("cache_features=false")[0]
+        == rows_run("mixed_precision=bf16")[0]
+        == 351
+    )
+
+
+def test_tags_are_solved_too_and_another_loss_trains_by_steps(setting, tmp_path):
+    arguments = ["corel5k", *setting, "--dataset", write_tagged(tmp_path / "tags")]
+    solved = reported("train", tmp_path / "solved", *arguments)
+    assert solved["splits"]["scored"]["rows"] == 40
+    assert solved["after"]["mean_average_precision"] > 0.8
+    stepped = reported("train", tmp_path / "stepped", *arguments, "loss=asymmetric", "lr=0.3", "epochs=200")
+    assert stepped["before"]["mean_average_precision"] > 0.8
+    assert stepped["before"]["nll"] > stepped["after"]["nll"]
+
+
+def test_lora_starts_from_the_head_learns_and_exports_a_stock_model(tmp_path):
+    tiny_transformers(7).save_pretrained(tmp_path / "base")
+    tiny_processor().save_pretrained(tmp_path / "base")
+    data = write_swatches(tmp_path / "data", palette(6), "abcdef", train=[90, 60, 40, 30, 20, 10], test=30)
+    arguments = ["--model", tmp_path / "base", "--dataset", data, "image_size=16", "crop_padding=0", "cross_fit=true"]
+    head = reported("train", tmp_path / "head", "pretrained", *arguments)
+    still = reported("train", tmp_path / "still", "lora", *arguments, "lr=1e-12", "epochs=1")
+    tuned = reported("train", tmp_path / "tuned", "lora", *arguments, "lr=5e-3", "epochs=20", "lora_rank=2")
+    assert still["before"]["nll"] == pytest.approx(head["before"]["nll"], abs=1e-4)
+    assert tuned["before"]["nll"] < 0.8 * head["before"]["nll"]
+    assert tuned["prior"]["source"] == "uniform"
+    base, merged = (load_file(tmp_path / each / "model.safetensors") for each in ("base", "tuned/model"))
+    assert base.keys() == merged.keys()
+    ranks = {
+        int(torch.linalg.matrix_rank(merged[k] - base[k], atol=1e-5))
+        for k in base
+        if base[k].ndim == 2 and "classifier" not in k
+    }
+    assert ranks == {2}
+    answers = stock_probabilities(tmp_path / "tuned/model", swatches(palette(6)[5], 20, 7))
+    assert answers["f"].mean() > 0.6
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_any_model_and_any_loss_can_be_given(recipe, tmp_path, plain):
+    def reversed_labels(logits, labels):
+        return F.cross_entropy(logits, 2 - labels, torch.tensor([6, 2.4, 1]))
+
+    nn = torch.nn
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3)) if plain else tiny_timm()
+    untouched, config = (
+        copy.deepcopy(model.state_dict()),
+        load_recipe(recipe, output=tmp_path / "out", model=None, epochs=60, optimizer="adamw", crop_padding=0),
+    )
+    train(config, model=model, loss=reversed_labels)
+    saved = np.load(tmp_path / "out/predictions.npz")
+    assert (saved["test_logits"].argmax(1) == 2 - saved["test_labels"]).mean() > 0.5
+    torch.testing.assert_close(model.state_dict(), untouched)
+    if plain:
+        model.load_state_dict(load_file(tmp_path / "out/weights.safetensors"))
+        assert cda.CDATemperatureWrapper.from_pretrained(tmp_path / "out/model", model=model).calibration.class_names
+
+
+def test_a_student_is_reported_beside_its_teacher(recipe, tmp_path):
+    data = write_swatches(tmp_path / "data", palette(3), "abc", train=4, test=20)
+    teacher = save_palette_model(tmp_path / "teacher", palette(3)[[1, 2, 0]], "bca")
+    models = reported("distill", tmp_path / "out", recipe, "--dataset", data, "--teacher", teacher, "max_steps=1")[
+        "models"
+    ]
+    assert models["teacher"]["summary"]["accuracy"] > 0.9
+    assert models["student"]["parameters"] == sum(weight.numel() for weight in tiny_timm().parameters())
