@@ -1,5 +1,6 @@
 """The `cda` command: arguments in, exit code out. Nothing heavy loads before a command runs."""
 
+import gc
 import inspect
 import os
 import sys
@@ -123,9 +124,11 @@ def main() -> None:
     for name, value in quiet.items():
         os.environ.setdefault(name, value)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(200_000)  # importing the libraries makes a million objects, and next to no garbage
     try:
         app(prog_name="cda")
     finally:
+        gc.freeze()  # or the interpreter would search them all once more as it exits
         if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
             distributed.destroy_process_group()
             time.sleep(0.2)  # a Gloo thread that is still freeing its tensors at exit aborts the process

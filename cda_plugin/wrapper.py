@@ -18,7 +18,7 @@ from ._core.tensors import ArrayLike
 from .calibration import Calibration
 from .calibration.cross_fitting import cross_fitted
 from .calibration.deciding import Levels, fit_rules
-from .calibration.fit import FitOptions, fit
+from .calibration.fit import FitOptions, fit_with_weights
 from .data.batches import Batching
 from .data.loaders import Loader, rows_of
 from .decisions import Rule
@@ -182,9 +182,9 @@ class CDATemperatureWrapper(nn.Module):
             settings = settings.for_task(task)
         predictions = predict(classifier, rows, task, batching, label_map, multi_label)
         check_matching([predictions], stop=hasattr(data, "select_columns"))
-        calibration = fit(predictions, settings)
+        calibration, weights = fit_with_weights(predictions, settings)
         if levels is not None:
-            unseen = cross_fitted(predictions, settings)
+            unseen = cross_fitted(predictions, settings, weights)
             calibration = calibration.with_rules(*fit_rules(calibration, unseen, predictions.labels, levels))
         return self._use(calibration)
 

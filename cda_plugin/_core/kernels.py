@@ -46,6 +46,12 @@ def column_sums(matrix: Tensor) -> Tensor:
     return sums if even == len(matrix) else sums + matrix[even:].sum(0)
 
 
+def sigmoid_nll(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each entry's loss, for labels of 0 and 1. Torch's own calls log1p, which takes a CPU ten times as long."""
+    wrongness = labels.mul(-2).add_(1).mul_(logits)
+    return wrongness.abs().sigmoid_().log_().neg_().add_(wrongness.relu_())
+
+
 def row_argmax(matrix: Tensor) -> Tensor:
     """The first largest column of each row. NaN counts as largest."""
     return torch.from_numpy(matrix.numpy().argmax(1)) if matrix.is_cpu else matrix.argmax(1)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
-from .kernels import argsort, chunk_size, flat_positions_above, joined, row_argmax
+from .kernels import argsort, chunk_size, column_sums, flat_positions_above, joined, row_argmax
 from .tensors import working_dtype
 
 IGNORE_INDEX = -100
@@ -151,5 +151,6 @@ class Scores:
     @cached_property
     def label_counts(self) -> Tensor:
         if self.multi_label:
-            return torch.bincount(self.positives[1], minlength=self.classes)
+            parts = (column_sums(self.labels[rows].float().relu()).long() for rows in self.row_slices())
+            return reduce(torch.add, parts)
         return torch.bincount(self.labels, minlength=self.classes)

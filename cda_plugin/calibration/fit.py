@@ -63,6 +63,13 @@ class FitOptions:
 
 def fit(predictions: Predictions, options: FitOptions) -> Calibration:
     """The one fit behind the function, the wrapper, the callback and the commands."""
+    return fit_with_weights(predictions, options)[0]
+
+
+def fit_with_weights(
+    predictions: Predictions, options: FitOptions, weights: list[float] | None = None
+) -> tuple[Calibration, list[float]]:
+    """Also the few weights of the matrix's candidates, which a fit on part of the same rows can take over."""
     scores, options = predictions.scores, options.for_task(predictions.task)
     _check_labels_possible(scores)
     method, counts = METHODS[options.method], options.class_counts
@@ -84,8 +91,9 @@ def fit(predictions: Predictions, options: FitOptions) -> Calibration:
     ).to(predictions.logits.device)
     if method.mixes and (unobserved is None or unobserved.double().mean() <= _MOST_UNOBSERVED):
         with torch.autocast(scores.device.type, enabled=False):
-            calibration = with_mixing(calibration, scores)
-    return calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
+            calibration, weights = with_mixing(calibration, scores, weights)
+    aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
+    return aimed, weights or []
 
 
 def fit_calibration(

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from .._core.kernels import LOG2_E, column_sums
+from .._core.kernels import LOG2_E, column_sums, sigmoid_nll
 from .._core.scores import MASKED, Scores
 from .map import row_means
 
@@ -91,7 +90,7 @@ def _to_softmax_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> 
 
 def _to_sigmoid_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:
     labels = labels.clamp(min=0).to(mapped.dtype)
-    loss = F.binary_cross_entropy_with_logits(mapped, labels, reduction="none").sum(1)
+    loss = sigmoid_nll(mapped, labels).sum(1)
     probs = mapped.sigmoid_()
     torch.addcmul(probs, probs, probs, value=-1, out=variance)
     probs.sub_(labels)

@@ -38,14 +38,16 @@ class Calibration(nn.Module):
     Call it on logits to get calibrated logits, in at least float32.
 
     Attributes:
-        temperature, bias: One value per class.
+        temperature: One value per class, from the per-class map.
+        bias: One value per class, for the whole map.
         mixing: (K, K), what each logit says of the other classes; or None.
         task: The classes that it was fitted for.
         prior: The class shares (multi-label: positive rates) that the probabilities are meant for.
         prior_source: Where `prior` came from: "calibration", "held-out", "uniform", "given" or "estimated".
         class_counts: The training counts, if they were known.
         label_counts: The calibration rows of each class.
-        fitted_rows, fingerprint: Hashes of those rows and of the uncalibrated weights, if they were known.
+        fitted_rows: A hash of each of those rows, if they were known.
+        fingerprint: A hash of the uncalibrated weights, if they were known.
         rules: Its decision rules by name: "shortlist", "acceptance" or "tags". A changed map has none.
 
     >>> Calibration(temperature=[2.0, 2.0], bias=[0.0, 1.0])([[3.0, -1.0]]).tolist()

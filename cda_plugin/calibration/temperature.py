@@ -15,6 +15,8 @@ _LAST_STEP = 1e-3
 _FEW_ERRORS = 10
 _WARM_START_STRIDE = 16
 _WARM_START_ABOVE = 1 << 21
+_ALL_RIGHT = "every calibration row is classified correctly, so NLL falls for ever as T shrinks"
+_AT_CHANCE = "the logits predict these labels no better than chance, so NLL has no finite minimum"
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,8 @@ def search_temperature(scores: Scores, bias: Tensor | None = None, wary: bool = 
         return max(1.0, _newton(objective, start, low, high, slope)) if slope else 1.0
 
     if not _errors(sample.scores) and not _errors(scores):
-        inverse = allowing_for(1)
-        problem = "every calibration row is classified correctly, so NLL falls for ever as T shrinks"
+        inverse, only_ties = allowing_for(1), objective.derivatives(low)[0] == 0
+        problem = _AT_CHANCE if only_ties else _ALL_RIGHT
     else:
         if sample is not objective:
             start = _newton(sample, start, low, high, last_step=0.05)
@@ -90,7 +92,7 @@ def search_temperature(scores: Scores, bias: Tensor | None = None, wary: bool = 
         if wary and inverse > 1 and (errors := _errors(scores)) < _FEW_ERRORS:
             inverse = allowing_for((1 - errors / _FEW_ERRORS) ** 2)
         if not low * 1.01 < inverse < high / 1.01:
-            problem = "the logits predict these labels no better than chance, so NLL has no finite minimum"
+            problem = _AT_CHANCE
     return 1 / inverse, problem
 
 

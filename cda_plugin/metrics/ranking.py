@@ -6,8 +6,10 @@ from torch import Tensor
 from .._core.kernels import argsort, joined, transposed
 from .._core.scores import Scores
 from .binning import TINY, Weights
+from .packed_ranking import packed_ranking
 
 _CHUNKS_IN_A_BLOCK = 14  # enough for the sort, which is most of the work, to use every core
+_FEW_POSITIVES = 0.004
 
 
 def ranking_scores(scores: Scores, weights: Weights, labelled: Tensor | None = None) -> Tensor:
@@ -15,13 +17,25 @@ def ranking_scores(scores: Scores, weights: Weights, labelled: Tensor | None = N
 
     Given the weight of each class's `labelled` rows, its AUROC follows on the middle axis.
     """
+    packs = weights.matrix is None and _packing_pays(scores)
 
     def of_block(columns: slice, block: Tensor) -> Tensor:
+        found = packed_ranking(block, scores.labels[:, columns].to(torch.int8), labelled is not None) if packs else None
+        if found is not None:
+            return found
         if scores.has_gaps:
             block = block.masked_fill(scores.labels[:, columns] < 0, -torch.inf)
         return _of_block(block, *scores.positives_in(columns), weights, None if labelled is None else labelled[columns])
 
     return joined((of_block(*each) for each in scores.column_blocks(_CHUNKS_IN_A_BLOCK)), scores.classes)
+
+
+def _packing_pays(scores: Scores) -> bool:
+    """Few positives are found faster by searching for each."""
+    if not scores.multi_label or scores.has_gaps or (scores.device.type, scores.dtype) != ("cpu", torch.float32):
+        return False
+    sample = scores.labels[:: 1 + scores.rows // 64]
+    return bool(sample.count_nonzero() > _FEW_POSITIVES * sample.numel())
 
 
 def _of_block(

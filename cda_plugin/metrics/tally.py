@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .._core.errors import InputError
+from .._core.kernels import sigmoid_nll
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
 from .binning import TINY, Weights
@@ -66,7 +66,7 @@ def sigmoid_losses(scores: Scores, weights: Weights) -> Tensor:
     def total(rows: slice, chunk: Tensor) -> Tensor:
         labels = scores.present(rows).to(chunk.dtype)
         if scores.are_logits:
-            losses, probs = F.softplus(chunk * (1 - 2 * labels)), chunk.sigmoid()
+            losses, probs = sigmoid_nll(chunk, labels), chunk.sigmoid()
         else:
             own = torch.where(labels.bool(), chunk, 1 - chunk)
             losses, probs = -own.clamp_(min=torch.finfo(own.dtype).tiny).log_(), chunk

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -13,7 +13,7 @@ from .._core.process import this_process
 from ..calibration import Calibration, estimate_prior
 from ..calibration.cross_fitting import cross_fitted, folds_of
 from ..calibration.deciding import Levels, fit_rules, rules_without_each_row
-from ..calibration.fit import FitOptions, fit
+from ..calibration.fit import FitOptions, fit, fit_with_weights
 from ..calibration.methods import METHODS, usable_methods
 from ..calibration.priors import calibration_prior
 from ..data.batches import Batching
@@ -24,7 +24,6 @@ from ..data.sources import DataSource
 from ..data.split import Split
 from ..export.card import Card
 from ..export.folder import export
-from ..export.hub import Destination
 from ..io.predictions import FILE_NAME, write_predictions
 from ..models.classifier import Classifier
 from ..models.credit import credit_for
@@ -38,6 +37,9 @@ from ..task.doubts import check_matching
 from ..task.priors import Prior
 from .config import CalibrateConfig, FitSettings
 from .evaluation import given_prior, open_inputs, predicted
+
+if TYPE_CHECKING:
+    from ..export.hub import Destination
 
 
 def calibrate(config: CalibrateConfig) -> Report | None:
@@ -74,13 +76,15 @@ def calibrate(config: CalibrateConfig) -> Report | None:
     return pushed(report, destination, config.output)
 
 
-def checked_destination(config: FitSettings) -> Destination | None:
+def checked_destination(config: FitSettings) -> "Destination | None":
     if config.push_to_hub is None:
         return None
     if config.model is None:
         raise InputError("--push-to-hub needs a model to push. Pass --model.")
     if config.public and config.private:
         raise InputError("Both --public and --private are given. Pass one of them.")
+    from ..export.hub import Destination
+
     private = config.private if config.private or config.public else None
     return Destination(config.push_to_hub, private, config.revision, config.create_pr).checked()
 
@@ -151,7 +155,8 @@ def fit_and_score(
     held_out = held_out.map(lambda part: part.to(this_process().device))
     rows, options, crossed = held_out.parts[0], plan.options, held_out.calibration is None
     with collected_warnings() as fit_doubts:
-        calibration = own = fit(rows, replace(options, target_prior=None))
+        own, weights = fit_with_weights(rows, replace(options, target_prior=None))
+    calibration = own
     if options.target_prior is not None:
         calibration = own.with_prior(options.target_prior, source=plan.prior_source)
     if deployed is not None:
@@ -159,7 +164,7 @@ def fit_and_score(
         calibration = own.with_prior(options.target_prior, source="estimated")
     with collected_warnings() as limits:
         if crossed or rows.scores.rows > 1:
-            unseen = cross_fitted(rows, options)
+            unseen = cross_fitted(rows, options, None if crossed else weights)
             calibration = calibration.with_rules(*fit_rules(calibration, unseen, rows.labels, plan.levels))
     logits, rules = unseen if crossed else calibration(held_out.scored.logits), calibration.rules
     if crossed:
@@ -195,7 +200,7 @@ def write_results(
     return report
 
 
-def pushed(report: Report, destination: Destination | None, output: Path) -> Report:
+def pushed(report: Report, destination: "Destination | None", output: Path) -> Report:
     if destination is None:
         return report
     model = output / "model"

@@ -17,6 +17,8 @@ from protocol import SETTINGS, Case, corel_cases, load, simulated, split
 from torch import Tensor
 
 import cda_plugin as cda
+from cda_plugin.calibration.cross_fitting import cross_fitted
+from cda_plugin.calibration.fit import FitOptions, fit_with_weights, given_predictions
 
 MODELS = ("cnn", "probe")
 
@@ -44,8 +46,14 @@ def mapie_by_class(held_out: Tensor, labels: Tensor, test: Tensor) -> Tensor:
 
 def shortlists_of(case: Case) -> Iterator[tuple[str, Callable[[], Tensor]]]:
     """Each rule's own work, on probabilities that are ready."""
-    unseen = cda.cross_fit(case.logits, case.labels, case.counts, target_prior="uniform").softmax(1)
-    yield "Ours", partial(ours, unseen, case.labels, case.fitted("auto").probabilities(case.test_logits))
+    rows, options = (
+        given_predictions(case.logits, case.labels, False, None, None),
+        FitOptions(case.counts, "auto", "uniform"),
+    )
+    calibration, weights = fit_with_weights(rows, options)
+    for name, shared in (("Ours, after `cross_fit`", None), ("Ours, as the commands fit it", weights)):
+        unseen = cross_fitted(rows, options, shared).softmax(1)
+        yield name, partial(ours, unseen, case.labels, calibration.probabilities(case.test_logits))
     for name, temperature in (("PAS", 1), ("PAS after ts", case.fitted("ts").temperature)):
         held_out, test = (F.softmax(z / temperature, 1) for z in (case.logits, case.test_logits))
         yield (

@@ -67,6 +67,24 @@ def test_areas_match_scikit_learn_and_a_loop(seed, rows, ties):
     assert metrics.aurc(**given_rows) == pytest.approx(np.mean([1 - right[confidence >= c].mean() for c in confidence]))
 
 
+@given(
+    st.integers(0, 999),
+    st.integers(2, 300),
+    st.sampled_from([0.02, 0.4]),
+    st.sampled_from(["ties", "wide", "masks", "plain"]),
+)
+def test_float32_scores_rank_as_float64_ones_do(seed, rows, rate, kind):
+    rng = np.random.default_rng(seed)
+    logits, hot = 4 * rng.normal(size=(rows, 6)), rng.random((rows, 6)) < rate
+    hot[:2, 0] = True, False
+    forms = {"ties": logits.round(), "wide": logits**31, "masks": np.where(hot | (logits > 0), logits, -1e9)}
+    logits = forms.get(kind, logits).clip(-1e38, 1e38).astype(np.float32)
+    for function in (metrics.average_precision, metrics.auroc):
+        np.testing.assert_allclose(
+            *(function(logits=z, labels=hot, multi_label=True) for z in (logits, logits.astype(float)))
+        )
+
+
 def test_auroc_of_tags_leaves_out_unlabelled_entries_and_one_sided_labels():
     rng = np.random.default_rng(0)
     probs = rng.random((200, 4)).round(1)

@@ -55,7 +55,9 @@ def test_a_model_at_chance_gets_a_warning_that_comes_first(tmp_path):
     data = write_swatches(tmp_path / "data", [COLOURS[5] + step / 100 for step in range(3)], "abc", test=40)
     model = save_palette_model(tmp_path / "model", COLOURS[:3] * 0)
     report = reported("calibrate", tmp_path / "out", "--model", model, "--dataset", data)
-    assert "near chance" in report["warnings"][-1]
+    warnings = " ".join(report["warnings"])
+    assert "near chance" in warnings
+    assert "no better than chance" in warnings  # a tie is not a right answer
     assert report["warnings"] == report["notes"][: len(report["warnings"])]
     assert "by position" in " ".join(report["notes"])
     page = (tmp_path / "out/report.html").read_text()

@@ -30,15 +30,20 @@ _RANK, _FEATURES, _HELD_OUT_SCORES, _MULTIPLICATIONS = 384, 1 << 25, 1 << 21, 6e
 _HELD_OUT_ROWS, _STEPS = (1500, 8000), (4, 20)
 
 
-def with_mixing(calibration: Calibration, scores: Scores) -> Calibration:
-    """The per-class map with a matrix added, or as it is where the rows show no gain from one."""
-    if scores.classes < 2 or scores.rows < max(_FEWEST_ROWS, scores.classes / 2):
-        return calibration
+def with_mixing(
+    calibration: Calibration, scores: Scores, weights: list[float] | None = None
+) -> tuple[Calibration, list[float]]:
+    """The per-class map with a matrix added, or as it is where the rows show no gain; and the candidates' weights.
+
+    Given the `weights` of an earlier fit, it skips the folds that would find them, which are most of the work.
+    """
+    if weights == [] or scores.classes < 2 or scores.rows < max(_FEWEST_ROWS, scores.classes / 2):
+        return calibration, []
     rows = _Rows(calibration.to(scores.device), scores)
     folds = [(rows.ranks % FOLDS == fold).nonzero()[:, 0] for fold in range(FOLDS)]
     folds = [fold for fold in folds if len(fold)]
     if len(folds) < 2:
-        return calibration
+        return calibration, []
     moments = [rows.moments(fold) for fold in folds]
     total = reduce(Moments.plus, moments)
     judged = _enough_of(folds, scores.classes)
@@ -47,24 +52,19 @@ def with_mixing(calibration: Calibration, scores: Scores) -> Calibration:
 
     def candidates(fitted: Moments, others: list[Tensor]) -> list[Linear]:
         found = discriminants(fitted, scores.multi_label, DISCRIMINANTS, PRIOR_ROWS) + rows.part_within_rank()
-        if steps < _STEPS[0]:
+        if (steps < _STEPS[0]) if weights is None else (len(found) + 1 == len(weights)):
             return found
         training = torch.cat(others)
         offsets = rows.evidence(training) + rows.log_shares(fitted.class_rows)
         return found + regressions(fitted, rows.features[training], offsets, rows.targets(training), REGRESSIONS, steps)
 
-    weights = stacking_weights(
-        [
-            block
-            for fold, held in enumerate(judged)
-            for block in rows.held_out(
-                held, candidates(total.plus(moments[fold], -1), folds[:fold] + folds[fold + 1 :])
-            )
-        ]
-    )
-    if not weights.any():
-        return calibration
-    return rows.mapped(candidates(total, folds), weights.tolist())
+    if weights is None:
+        fits = (
+            candidates(total.plus(moments[fold], -1), folds[:fold] + folds[fold + 1 :]) for fold in range(len(judged))
+        )
+        blocks = [block for held, fit in zip(judged, fits, strict=True) for block in rows.held_out(held, fit)]
+        weights = stacking_weights(blocks).tolist()
+    return (rows.mapped(candidates(total, folds), weights), weights) if any(weights) else (calibration, [])
 
 
 def _enough_of(folds: list[Tensor], classes: int) -> list[Tensor]:

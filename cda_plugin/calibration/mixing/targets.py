@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..._core.kernels import sigmoid_nll
+
 RULED_OUT = -1e4
 """A finite logit whose probability is 0."""
 
@@ -19,7 +21,7 @@ class Targets:
     def losses(self, logits: Tensor) -> Tensor:
         if self.labels.ndim == 1:
             return F.cross_entropy(logits, self.labels, reduction="none")
-        return F.binary_cross_entropy_with_logits(logits, self.labels, reduction="none").sum(1)
+        return sigmoid_nll(logits, self.labels).sum(1)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1) if self.labels.ndim == 1 else logits.sigmoid()
