@@ -1,6 +1,8 @@
 """Images on disk as splits: folders of classes, and lists of paths with labels."""
 
 import re
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,14 +87,26 @@ def images_under(folder: Path, strict: bool = True) -> list[str]:
 
 def _from_class_folders(roots: dict[str, Path]) -> dict[str, Listing]:
     by_split = {split: _classes_in(root) for split, root in roots.items()}
-    names = sorted({name for classes in by_split.values() for name in classes})
+    usual = _usual_spellings(list(by_split.values()))
+    names = sorted(set(usual.values()))
     splits = {}
     for split, classes in by_split.items():
         if paths := [path for found in classes.values() for path in found]:
-            splits[split] = Listing(paths, [name for name, found in classes.items() for _ in found], names)
+            splits[split] = Listing(paths, [usual[name] for name, found in classes.items() for _ in found], names)
         elif paths := images_under(roots[split]):
             splits[split] = Listing(paths)
     return splits
+
+
+def _usual_spellings(splits: list[Collection[str]]) -> dict[str, str]:
+    """`train/Cat` and `test/cat` are one class. `A` and `a` side by side are two."""
+    apart = {key for names in splits for key, uses in Counter(map(normalised, names)).items() if uses > 1}
+    first: dict[str, str] = {}
+    return {
+        name: name if normalised(name) in apart else first.setdefault(normalised(name), name)
+        for names in splits
+        for name in names
+    }
 
 
 def _classes_in(root: Path) -> dict[str, list[str]]:
@@ -127,6 +141,12 @@ def _from_manifests(folder: Path) -> dict[str, Listing]:
         for path, label, split in tables[file]:
             by_split.setdefault(named.get(file, split).lower(), []).append((path, label))
     used = {label for rows in by_split.values() for _, label in rows} - {"", "-1", "-100"}
+    spellings = Counter(map(normalised, used))
+    if twins := [label for label in sorted(used) if len(label) > 1 and spellings[normalised(label)] > 1]:
+        raise InputError(
+            f"The labels {listed(twins)} in {folder} differ only in how they are typed. Spell each class one way, "
+            "or rename one if they are different classes."
+        )
     are_ids = all(map(str.isdecimal, used))
     return {
         split: Listing(

@@ -137,7 +137,7 @@ class Task:
             known = known if self.classes == 1 else {}
             free = iter(sorted(set(range(size)) - task.mapped - set(known.values())))
             found_ids = [known[name] if name in known else next(free) for name in rest]
-        uses = Counter(found_ids)
+        uses = Counter(index for _, index in set(zip(map(normalised, rest), found_ids, strict=True)))
         if twins := [name for name, index in zip(rest, found_ids, strict=True) if uses[index] > 1]:
             raise InputError(f"{listed(twins)} match the same class of the model. {_USE_A_MAP}")
         theirs = dict(zip(rest, found_ids, strict=True)) | given

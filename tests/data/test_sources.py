@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from support.data import write_image_folder
 from support.files import SAVED_AS, written
 
 from cda_plugin import InputError
@@ -84,3 +85,22 @@ def test_images_that_cannot_be_opened_are_never_dropped_unseen(tmp_path):
     put(tmp_path, "cat/a.png", "dog/b.png", "dog/c.HEIC", "dog/d.heic", "dog/Thumbs.db")
     with pytest.raises(InputError, match="holds 2 images that Pillow cannot open"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize(("train", "test"), [(["Cat", "dog"], ["cat", "DOG"]), (["Maillot", "maillot"], ["maillot"])])
+def test_splits_may_spell_a_class_folder_differently(tmp_path, train, test):
+    write_image_folder(tmp_path, {"train": dict.fromkeys(train, 1), "test": dict.fromkeys(test, 1)})
+    if len(list((tmp_path / "train").iterdir())) < len(train):
+        pytest.skip("this file system ignores letter case")
+    splits = DataSource(str(tmp_path)).open()
+    names = splits["train"].features["label"].names
+    assert len(names) == 2
+    assert sorted(names[label].lower() for label in splits["test"]["label"]) == sorted(map(str.lower, test))
+
+
+@pytest.mark.parametrize("other", ["CAFÉ", "cafe\N{COMBINING ACUTE ACCENT}"])
+def test_two_spellings_in_a_table_of_paths_stop(tmp_path, other):
+    write_image_folder(tmp_path, {".": {"img": 2}})
+    (tmp_path / "train.csv").write_text(f"path,label\nimg/0.png,café\nimg/1.png,{other}\n", encoding="utf-8")
+    with pytest.raises(InputError, match="Spell each class one way"):
+        DataSource(str(tmp_path)).open()

@@ -63,3 +63,7 @@ def test_a_model_without_names_takes_the_datas_in_its_own_order():
 def test_a_task_is_frozen():
     with pytest.raises(dataclasses.FrozenInstanceError):
         PETS.names = ()
+
+
+def test_two_spellings_of_one_name_are_one_class():
+    assert Task.of(2, ["cat", "dog"]).matched(["DOG", "cat", "dog"]).data_classes == {"DOG": 1, "cat": 0, "dog": 1}
