@@ -148,6 +148,11 @@ class Loop:
         for name, part in self._stateful().items():
             if name in state:
                 part.load_state_dict(state[name])
+        # A checkpoint's tensors are contiguous, but a fused step reads them in their weights' memory order.
+        for weight, moments in self.optimizer.state.items():
+            for name, moment in moments.items():
+                if isinstance(moment, Tensor) and moment.shape == weight.shape:
+                    moments[name] = torch.empty_like(weight, dtype=moment.dtype).copy_(moment)
         return state["step"]
 
 

@@ -72,6 +72,9 @@ class Optimisation:
             also=(AssertionError,),
         ):
             optimizer = create_optimizer_v2(module, self.optimizer, self.lr, self.weight_decay, self.momentum)
+        for group in optimizer.param_groups if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) else ():
+            if all(weight.is_cpu for weight in group["params"]):  # there the default makes several passes a tensor
+                group.update(fused=True, foreach=None)
         return optimizer, create_scheduler_v2(
             optimizer,
             self.scheduler,
