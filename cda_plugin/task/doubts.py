@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -155,9 +155,11 @@ class _Sample:
         return matching
 
     def near_chance(self) -> bool:
+        """Also with each class's bias taken out, since a model that only favours common classes can be repaired."""
         chance = 1 / len(self.classes)
         noise = math.sqrt(chance * (1 - chance) * float(self.weights @ self.weights)) * chance
-        lead = self.accuracy(np.arange(self.classes[-1] + 1)) - chance
+        unbiased = replace(self, answers=self.classes[self.standardised.argmax(1).numpy()])
+        lead = max(each.accuracy(np.arange(self.classes[-1] + 1)) for each in (self, unbiased)) - chance
         return lead < min(2 * noise + chance / 10, (1 - chance) / 3)
 
 

@@ -79,3 +79,8 @@ def test_real_models_pass_on_any_rows_and_fail_when_shuffled(shared_data, file):
         rows = torch.randperm(len(labels))[:size]
         assert not stops(logits[rows], labels[rows])
     assert stops(logits[rows[:1000]][:, torch.randperm(logits.shape[1])], labels[rows[:1000]])
+
+
+def test_a_model_that_only_favours_a_common_class_is_not_called_near_chance():
+    logits, labels = calibrated_logits(600, 2)
+    check(logits + torch.tensor([20.0, 0]), labels)
