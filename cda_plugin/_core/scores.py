@@ -31,7 +31,7 @@ class Scores:
 
     @property
     def rows(self) -> int:
-        return len(self.labels)
+        return self.labels.shape[0]
 
     @property
     def classes(self) -> int:

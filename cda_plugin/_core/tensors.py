@@ -1,6 +1,7 @@
 """Tensors from whatever users pass, without copying."""
 
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -57,6 +58,12 @@ def _from_array(values: ArrayLike, argument: str) -> Tensor:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns of read-only arrays, and we only read
         return torch.from_numpy(array)
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Entering autocast, even to turn it off, costs as much as a small metric."""
+    active = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if active else nullcontext()
 
 
 def working_dtype(values: Tensor) -> torch.dtype:

@@ -10,7 +10,7 @@ import torch
 from .._core.checks import check_not_probabilities, score_matrix
 from .._core.errors import InputError, check_choice, listed
 from .._core.scores import MASKED, Scores
-from .._core.tensors import ArrayLike, as_tensor
+from .._core.tensors import ArrayLike, as_tensor, without_autocast
 from ..task import Labels, Predictions, Task
 from ..task.amounts import checked_counts, keyed_amounts, names_in
 from ..task.priors import Prior, checked_prior
@@ -75,7 +75,7 @@ def fit_with_weights(
     method, counts = METHODS[options.method], options.class_counts
     prior, unobserved = calibration_prior(scores, counts, method.follows_labels)
     likelihood = Likelihood(scores, options.center and not scores.multi_label, unobserved)
-    with torch.autocast(scores.device.type, enabled=False):
+    with without_autocast(scores.device):
         scale, bias = torch.from_numpy(method.fit(Problem(likelihood, counts, prior, options.gamma))).T
     calibration = Calibration(
         1 / scale.clamp(min=_SMALLEST_SCALE * scale.abs().max()),
@@ -90,7 +90,7 @@ def fit_with_weights(
         fingerprint=predictions.fingerprint,
     ).to(predictions.logits.device)
     if method.mixes and (unobserved is None or unobserved.double().mean() <= _MOST_UNOBSERVED):
-        with torch.autocast(scores.device.type, enabled=False):
+        with without_autocast(scores.device):
             calibration, weights = with_mixing(calibration, scores, weights)
     aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
     return aimed, weights or []

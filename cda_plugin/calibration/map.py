@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .._core.errors import InputError, explained
 from .._core.scores import MASKED
-from .._core.tensors import ArrayLike, as_tensor, working_dtype
+from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
 from ..task import Task
 from ..task.priors import Prior, checked_prior
@@ -135,7 +135,7 @@ class Calibration(nn.Module):
         if self.mixing is None:
             return mapped
         features = torch.where(logits > MASKED, features, 0)
-        with torch.autocast(logits.device.type if logits.device.type != "meta" else "cpu", enabled=False):
+        with without_autocast(logits.device):
             return mapped + features @ self.mixing.to(logits.device).to(logits.dtype).T
 
     def probabilities(self, logits: ArrayLike) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.tensors import ArrayLike
+from .._core.tensors import ArrayLike, without_autocast
 from ..task.amounts import checked_counts, frequency, log_counts
 from .base import CallOptions, Loss, Options, beside, check_target, checked_logits, labelled, reduced, unmasked
 
@@ -42,7 +42,7 @@ def cross_entropy_rows(
         ids = target.long() * counted
         losses = F.nll_loss(log_probs, ids, own, reduction="none")
         if smoothing is not None:
-            with torch.autocast("cpu" if logits.is_meta else logits.device.type, enabled=False):
+            with without_autocast(logits.device):
                 losses = losses - unmasked(log_probs) @ spread
         size = counted if weight is None else weights[ids] * counted
     return torch.where(counted, losses, 0), counted, size.sum().to(losses.dtype)

@@ -1,6 +1,7 @@
 """Sums over rows, taken once or under many bootstrap weightings at a time."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral
 
 import torch
@@ -21,14 +22,15 @@ def check_bins(n_bins: object) -> None:
         raise InputError(f"n_bins is {n_bins!r}. Pass a whole number from 1 to {MAX_BINS:,}.")
 
 
-def bin_edges(n_bins: int, like: Tensor) -> Tensor:
-    """Edges in the scores' own precision, so that a typed 0.3 lies exactly on the edge 0.3."""
-    return torch.arange(n_bins + 1, dtype=like.dtype, device=like.device) / n_bins
+@lru_cache(maxsize=16)
+def inner_edges(n_bins: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """In the scores' own precision, so that a typed 0.3 lies exactly on the edge 0.3. Do not write to them."""
+    return torch.arange(1, n_bins, dtype=dtype, device=device) / n_bins
 
 
 def bin_of(values: Tensor, n_bins: int) -> Tensor:
     """Bins are (low, high], with 0 in the first."""
-    return torch.bucketize(values, bin_edges(n_bins, values)[1:-1])
+    return torch.bucketize(values, inner_edges(n_bins, values.dtype, values.device))
 
 
 @dataclass(frozen=True)

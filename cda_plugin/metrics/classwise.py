@@ -14,7 +14,7 @@ from torch import Tensor
 from .._core.errors import InputError, check_choice
 from .._core.kernels import LOG2_E, flat_positions_above
 from .._core.scores import Scores
-from .binning import TINY, Weights, bin_edges
+from .binning import TINY, Weights, inner_edges
 
 TACE_THRESHOLD = 1e-3
 
@@ -37,8 +37,8 @@ class ClassBlock:
 
     def width_gaps(self, n_bins: int) -> Tensor:
         """Probability minus hits in each class's equal-width bins: (classes, bins, resamples)."""
-        edges = bin_edges(n_bins, self.probs).double()
-        upper = self._gaps(self.bases + F.pad(edges[1:-1], (0, 1), value=1.5))
+        edges = inner_edges(n_bins, self.probs.dtype, self.probs.device).double()
+        upper = self._gaps(self.bases + F.pad(edges, (0, 1), value=1.5))
         hits = self.weights.by_cell((self.hit_keys / 2).long(), len(upper), rows=self.hit_rows)
         first = self.weights.total(self.probs) - hits - upper.sum(1)
         return torch.cat([first[:, None], upper], 1)

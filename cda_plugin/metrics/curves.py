@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 
 from .._core.errors import InputError
 from .._core.kernels import argsort
-from .binning import TINY, bin_edges, check_bins
+from .binning import TINY, check_bins, inner_edges
 from .forecasts import Forecasts
 from .rowwise import RowStats
 from .summaries import Rows, weighed_rows
@@ -47,7 +47,8 @@ def reliability(*, n_bins: int = 10, **rows: Unpack[Rows]) -> Reliability:
     forecasts = Forecasts(scores if scores.multi_label else RowStats.of(scores), weights)
     weight, forecast, outcome, squares = forecasts.binned(n_bins)[:, :, 0].cpu()
     count = (weight.square() / squares.clamp(min=TINY)).round().long()
-    return Reliability(bin_edges(n_bins, weight), count, forecast / weight, outcome / weight)
+    edges = torch.cat([weight.new_zeros(1), inner_edges(n_bins, weight.dtype, weight.device), weight.new_ones(1)])
+    return Reliability(edges, count, forecast / weight, outcome / weight)
 
 
 def class_confidence(**rows: Unpack[Rows]) -> Tensor:

@@ -13,7 +13,7 @@ from .binning import TINY, Weights, bin_of
 from .rowwise import RowStats
 
 _GRID = 1024
-_BANDWIDTHS, _HALVINGS = (1e-4, 1.0), 12
+_FIRST_BANDWIDTH, _LEAST_BANDWIDTH, _MOST_STEPS = 0.03, 1e-4, 12
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,20 @@ def _at_own_bandwidth(residuals: np.ndarray) -> np.ndarray:
     mirrored[:, [0, _GRID]] *= 2
     spectrum = np.fft.rfft(mirrored).real.astype(np.float32)
     decay = (-np.square(np.pi * np.arange(_GRID + 1)) / 2).astype(np.float32)
-    low, high = (np.full(len(residuals), end, np.float32) for end in _BANDWIDTHS)
-    for _ in range(_HALVINGS):
-        width = np.sqrt(low * high)
-        kernel = np.exp(np.maximum(decay * width[:, None] ** 2, -40))
-        error = np.abs(np.fft.irfft(spectrum * kernel)).sum(1) / 2
-        low, high = np.where(error > width, width, low), np.where(error > width, high, width)
+
+    def error_at(log_width: np.ndarray) -> np.ndarray:
+        kernel = np.exp(np.maximum(decay * np.exp(2 * log_width)[:, None], -40))
+        return np.abs(np.fft.irfft(spectrum * kernel)).sum(1) / 2
+
+    # Secant steps between logarithms. The error never grows with the bandwidth, which bounds each step.
+    log_width = np.full(len(residuals), np.log(_FIRST_BANDWIDTH), np.float32)
+    step, last_excess = np.zeros_like(log_width), np.zeros_like(log_width)
+    for _ in range(_MOST_STEPS):
+        error = error_at(log_width)
+        excess = np.log(np.maximum(error, _LEAST_BANDWIDTH)) - log_width
+        if not (abs(excess) > 1e-3).any():
+            break
+        fall = np.divide(last_excess - excess, step, out=np.ones_like(step), where=abs(step) > 1e-6)
+        step, last_excess = excess / np.maximum(fall, 1), excess
+        log_width = log_width + step
     return error.astype(np.float64)

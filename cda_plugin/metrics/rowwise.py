@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -41,7 +42,7 @@ class RowStats:
             total.log() - product / (total * LOG2_E) if entropy else None,
         )
 
-    @property
+    @cached_property
     def correct(self) -> Tensor:
         return self.scores.predicted == self.scores.labels
 

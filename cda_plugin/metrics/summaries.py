@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 from .._core.checks import checked_scores
 from .._core.errors import InputError
 from .._core.scores import Scores
-from .._core.tensors import ArrayLike
+from .._core.tensors import ArrayLike, without_autocast
 from ..task import Task
 from ..task.priors import Prior, checked_prior
 from .binning import Weights
@@ -88,7 +88,7 @@ def summarise(
 ) -> dict[str, Tensor]:
     """Each metric that serves these scores, for each resample, with NaN where it is undefined."""
     sums, entries = sums_and_entries(scores, options, weights, names)
-    with torch.autocast(scores.device.type, enabled=False):
+    with without_autocast(scores.device):
         return {key: metric.formula(scores)(sums, members) for key, (metric, members) in entries.items()}
 
 
