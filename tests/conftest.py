@@ -1,12 +1,16 @@
 import json
 import os
+import threading
 import uuid
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from support.commands import python
+from support.hub import TOKEN, Handler
 from support.models import TINY_VIT
 
 settings.register_profile(
@@ -70,3 +74,20 @@ def recipe(tmp_path, image_folder):
     }
     (tmp_path / "recipe.yaml").write_text(json.dumps(settings))
     return tmp_path / "recipe.yaml"
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.repos = {}
+        server.environment = environment = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_TOKEN": TOKEN,
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_HUB_CACHE": str(tmp_path / "home/hub"),
+            "HF_HUB_DISABLE_XET": "1",
+        }
+        server.run = lambda script, **more: json.loads(python("-c", script, **environment | more).splitlines()[-1])
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()

@@ -138,7 +138,8 @@ def given_predictions(
         names = list(logits.columns)
     classes = values.shape[1]
     task = Task.of(classes, names_in(class_counts, classes) if names is None else names, bool(multi_label))
-    if isinstance(labels, Iterable) and isinstance(next(iter(labels), None), str):
+    # To iterate over a tensor is to make a view of every row first.
+    if not torch.is_tensor(labels) and isinstance(labels, Iterable) and isinstance(next(iter(labels), None), str):
         labels = Labels.of(labels).in_task(task)
     return Predictions(values, as_tensor(labels, "labels"), task)
 

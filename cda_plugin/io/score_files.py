@@ -66,7 +66,7 @@ def _read_table(path: Path, asked: Columns, model: Task | None) -> dict[str, Any
 
 def _labels(frame: Any, path: Path) -> dict[str, Any]:
     if frame.shape[1] > 1:  # an empty cell is an entry that nobody labelled
-        hot = _numbers(frame.astype(object).fillna(-100).replace(["nan", "NaN", "NA"], -100), path)
+        hot = _numbers(frame.astype(object).mask(frame.isna() | frame.isin(["nan", "NaN", "NA"]), "-100"), path)
         return {"labels": hot, "label_names": [name[len("label") :].lstrip(" _-") for name in frame]}
     column = frame.iloc[:, 0]
     if np.ndim(column.iloc[0]):

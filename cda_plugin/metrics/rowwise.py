@@ -11,6 +11,8 @@ from .._core.kernels import LOG2_E
 from .._core.scores import Scores
 from .binning import Weights, bin_of
 
+_SHORTCUT_ABOVE, _MAY_TIE_BELOW = 1 << 16, 0.55
+
 
 @dataclass(frozen=True)
 class RowStats:
@@ -44,7 +46,15 @@ class RowStats:
 
     @cached_property
     def correct(self) -> Tensor:
-        return self.scores.predicted == self.scores.labels
+        """Finding each row's top class costs more than the softmax, so it is found only where a tie could matter."""
+        scores = self.scores
+        if scores.values.numel() < _SHORTCUT_ABOVE:
+            return scores.predicted == scores.labels
+        correct = scores.at(scores.labels) == scores.top
+        doubtful = (correct & (self.confidence < _MAY_TIE_BELOW)).nonzero()[:, 0]
+        for rows in doubtful.split(scores.row_slices()[0].stop) if len(doubtful) else ():
+            correct[rows] = scores.subset(rows).predicted == scores.labels[rows]
+        return correct
 
     def log_likelihood(self) -> Tensor:
         scores = self.scores

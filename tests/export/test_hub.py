@@ -1,32 +1,12 @@
 """The real client against a loopback server. It reads its endpoint on import, so it runs in a subprocess."""
 
 import json
-import threading
-from http.server import ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import ModelCard
-from support.commands import python
 from support.data import write_swatches
-from support.hub import COMMIT, TOKEN, Handler, Repo
+from support.hub import COMMIT, TOKEN, Repo
 from support.models import palette, save_palette_model
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.repos = {}
-        environment = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_TOKEN": TOKEN,
-            "HF_HOME": str(tmp_path / "home"),
-            "HF_HUB_CACHE": str(tmp_path / "home/hub"),
-            "HF_HUB_DISABLE_XET": "1",
-        }
-        server.run = lambda script, **more: json.loads(python("-c", script, **environment | more).splitlines()[-1])
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_pushed_models_load_by_id_in_every_way(hub):

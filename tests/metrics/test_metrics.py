@@ -263,3 +263,11 @@ def test_one_hot_and_column_labels_are_single_label():
         assert metrics.accuracy(probs=logits.softmax(1), labels=form) == expected["accuracy"]
     assert "micro_f1" in metrics.summary(logits=logits, labels=torch.eye(8)[labels], multi_label=True)
     assert "micro_f1" in metrics.summary(probs=logits.sigmoid(), labels=torch.eye(8)[labels])
+
+
+def test_a_tie_goes_to_the_first_class_in_large_inputs_too():
+    logits, labels = torch.randint(3, (3000, 30)).float(), torch.randint(30, [3000])
+    logits[::2, 7], labels[::3] = 9, 7
+    confidence, right = logits.softmax(1).amax(1), logits.argmax(1) == labels
+    expected = float((confidence.double() - right.double()).mean().abs())
+    assert metrics.ece(logits=logits, labels=labels, n_bins=1) == pytest.approx(expected, abs=1e-6)
