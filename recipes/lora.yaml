@@ -1,4 +1,4 @@
-# The most accurate: a solved head, then low-rank updates of every layer. It wants a GPU.
+# A solved head, then low-rank updates of every layer. It wants a GPU.
 extends: pretrained.yaml
 output: runs/lora
 model: facebook/dinov2-base

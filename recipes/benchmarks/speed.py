@@ -1,18 +1,15 @@
 """Time us and the peers in one run, and check that the answers agree.
 
-python recipes/benchmarks/speed.py [--parts arrays loss images command]
+python recipes/benchmarks/speed.py [--parts arrays matrix ranking loss images]
 """
 
 import argparse
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import datasets
@@ -20,10 +17,9 @@ import definitions
 import evaluate
 import numpy as np
 import peers
-import timm
 import torch
 import torch.nn.functional as F
-from common import print_table, realistic_logits, seconds, with_peak_memory, written
+from common import print_table, realistic_logits, related_logits, seconds, with_peak_memory, written
 from PIL import Image
 from scipy.special import softmax
 from sklearn.metrics import average_precision_score
@@ -85,7 +81,7 @@ def array_races(logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor
     yield Race(
         "Fit a temperature", partial(fit, "ts"), peer_fits("probmetrics temperature", "scikit-learn temperature"), nll
     )
-    yield Race("Fit `auto`", partial(fit, "auto"), peer_fits("probmetrics svs"), nll, 0.02, may_be_lower=True)
+    yield Race("Fit `per-class`", partial(fit, "per-class"), peer_fits("probmetrics svs"), nll, 0.02, may_be_lower=True)
     torchmetrics_ece = {"torchmetrics": lambda: multiclass_calibration_error(logits, labels, classes, 10).item()}
     yield Race("ECE from logits", lambda: cda.metrics.ece(**rows), torchmetrics_ece)
 
@@ -96,9 +92,9 @@ def array_races(logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor
         return {name: getattr(definitions, name)(probs, labels.cpu().numpy()) for name in names}
 
     yield Race(
-        "Five metrics",
+        "`summary`",
         lambda: cda.metrics.summary(**rows),
-        {"NumPy loop": loops},
+        {"NumPy loops for five of its metrics": loops},
         lambda found: [found[n] for n in names],
     )
 
@@ -179,45 +175,41 @@ def images() -> None:
     print_table("The small-image path, in batches of 128", HEADER, [race.row()])
 
 
-BARE_PASS = """
-import sys, timm, torch
-from torchvision.datasets import ImageFolder
-device = "cuda" if torch.cuda.is_available() else "cpu"
-model = timm.create_model(f"hf-hub:{sys.argv[1]}", pretrained=True).eval().to(device)
-data = ImageFolder(sys.argv[2], timm.data.create_transform(**timm.data.resolve_model_data_config(model)))
-with torch.inference_mode():
-    for images, _ in torch.utils.data.DataLoader(data, 64, num_workers=0 if device == "cpu" else 8):
-        model(images.to(device)).cpu()
-"""
+def matrix() -> None:
+    """`auto` where its matrix is used. `sms` takes minutes, so each peer runs once."""
+    (logits, labels, counts), (test, truth, _) = related_logits(20_000, 1000), related_logits(5000, 1000, seed=1)
+
+    def ours(method: str) -> peers.Predict:
+        return cda.fit_calibration(logits, labels, counts, method).probabilities
+
+    own = seconds(partial(ours, "auto"))
+
+    def row(name: str) -> list[str]:
+        fit = partial(peers.PEERS[name], logits, labels) if name in peers.PEERS else partial(ours, name)
+        start, predict = time.perf_counter(), fit()
+        took = time.perf_counter() - start if name in peers.PEERS else seconds(fit)
+        return [name, written(took), f"{took / own:.1f}", f"{cda.metrics.nll(probs=predict(test), labels=truth):.3f}"]
+
+    rows = map(row, ("auto", "per-class", "probmetrics svs", "probmetrics sms"))
+    print_table("20,000 x 1,000, related classes", ["Method", "Time", "Times that of `auto`", "Test NLL"], rows)
 
 
-def command(count: int = 5000, model: str = "timm/resnet50.a1_in1k") -> None:
-    def wall_time(*arguments: object) -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-        return time.perf_counter() - start
+def ranking() -> None:
+    scores = torch.randn(20_000, 1000, device=DEVICE)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, rng = Path(scratch), np.random.default_rng(0)
-        for number in range(count):
-            file = folder / f"data/test/{number % 1000:04}/{number}.jpg"
-            file.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(rng.integers(256, size=(24, 32, 3), dtype=np.uint8)).resize((500, 375)).save(file)
-        timm.create_model(f"hf-hub:{model}", pretrained=True)  # so that neither side pays for the download
-        bare = wall_time("-c", BARE_PASS, model, folder / "data/test")
-        options = ["--model", model, "--dataset", folder / "data", "--output", folder / "out"]
-        ours = wall_time(
-            "-m", "cda_plugin", "calibrate", *options, "--class-counts", ",".join(map(str, range(1005, 5, -1)))
+    def race(share: float) -> Race:
+        hot = (scores + torch.randn_like(scores) > -(2**0.5) * NormalDist().inv_cdf(share)).to(torch.int8)
+        return Race(
+            f"mAP, {share:.1%} positives",
+            lambda: cda.metrics.mean_average_precision(logits=scores, labels=hot),
+            {"scikit-learn": lambda: average_precision_score(hot.cpu().numpy(), scores.cpu().numpy())},
         )
-    rows = [
-        [f"`cda calibrate`, ResNet-50, {count:,} JPEGs", written(ours), written(bare), f"{ours / bare - 1:+.0%}"],
-        ["`cda --help`", written(wall_time("-m", "cda_plugin", "--help")), "", ""],
-    ]
-    print_table("Whole commands, imports included", ["Work", "Ours", "Bare forward pass", "Extra"], rows)
+
+    print_table("20,000 x 1,000", HEADER, (race(share).row() for share in (0.001, 0.03, 0.3)))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (arrays, loss, images, command)}
+    parts = {part.__name__: part for part in (arrays, matrix, ranking, loss, images)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore")

@@ -75,7 +75,9 @@ def models() -> Iterator[tuple[str, Callable[[], Built]]]:
 def outcome(build: Callable[[], Built], folder: Path) -> tuple[str, str]:
     torch.manual_seed(0)
     model, processor = build()
-    calibration = cda.Calibration(1 + torch.rand(CLASSES), torch.randn(CLASSES))
+    calibration = cda.Calibration(
+        1 + torch.rand(CLASSES), torch.randn(CLASSES), mixing=torch.randn(CLASSES, CLASSES) / 4
+    )
     wrapper = cda.CDATemperatureWrapper(model, calibration=calibration, image_processor=processor)
     if not any(weight.shape[:1] == (CLASSES,) for weight in model.parameters()):
         wrapper.save_pretrained(folder)  # a model without a class head must be refused

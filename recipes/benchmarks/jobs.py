@@ -1,0 +1,117 @@
+"""Whole commands, from process start to exit, beside hand-written loops.
+
+python recipes/benchmarks/jobs.py [--parts forward saved training] [--models ID=IMAGES ...]
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from common import print_table, realistic_logits, written
+from PIL import Image
+from timm.data import ImageNetInfo
+
+LOOPS = Path(__file__).with_name("loops.py")
+CDA = ("-m", "cda_plugin")
+MODELS = ("timm/resnet50.a1_in1k=5000", "google/vit-base-patch16-224=600", "timm/convnext_tiny.fb_in1k=1500")
+
+
+def python(*arguments: object) -> str:
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def wall_time(*arguments: object) -> float:
+    start = time.perf_counter()
+    python(*arguments)
+    return time.perf_counter() - start
+
+
+def write_jpegs(folder: Path, count: int, classes: int, size: tuple[int, int] = (500, 375)) -> Path:
+    """Smooth noise, in folders that are named as ImageNet's are."""
+    rng, names = np.random.default_rng(count), ImageNetInfo().label_names()
+    for number in range(count):
+        file = folder / names[number % classes] / f"{number:05}.jpg"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(24, 32, 3), dtype=np.uint8)).resize(size).save(file)
+    return folder
+
+
+def forward(scratch: Path, models: list[str]) -> None:
+    def row(model: str, count: str) -> list[str]:
+        folder = scratch / model
+        images, best = write_jpegs(folder / "data/test", int(count), 100), python(LOOPS, "tune", model).split()
+        plain, tuned = (wall_time(LOOPS, "forward", model, images, folder / "loop.npy", *each) for each in ([], best))
+        ours = wall_time(*CDA, "calibrate", "--model", model, "--dataset", folder / "data", "--output", folder / "out")
+        with np.load(folder / "out/predictions.npz") as saved:
+            logits = np.concatenate([saved["val_logits"], saved["test_logits"]])
+        theirs = np.load(folder / "loop.npy")  # the command shuffles rows into halves, so each column is sorted
+        gap = abs(np.sort(logits, 0) - np.sort(theirs, 0)).max()
+        loops = (f"{written(each)}, {each / ours:.2f}x" for each in (plain, tuned))
+        return [f"{model}, {int(count):,} JPEGs", written(ours), *loops, f"{gap:.0e}"]
+
+    header = ["Model", "Ours", "A loop at batch 64", "The best hand-tuned loop", "Largest gap in a logit"]
+    print_table("`cda calibrate`", header, (row(*each.split("=")) for each in models))
+
+
+def saved(scratch: Path, runs: int = 9) -> None:
+    logits, labels, counts = realistic_logits(10_000, 100)
+    np.savez(scratch / "logits.npz", logits=logits, labels=labels, class_counts=counts)
+    given = ("--predictions", scratch / "logits.npz", "--output")
+
+    def round_of(number: int) -> dict[str, float]:
+        return {
+            "`import torch`": wall_time("-c", "import torch"),
+            "`cda calibrate --predictions`": wall_time(*CDA, "calibrate", *given, scratch / f"fitted-{number}"),
+            "`cda evaluate --predictions`": wall_time(*CDA, "evaluate", *given, scratch / f"scored-{number}"),
+            "`cda --help`": wall_time(*CDA, "--help"),
+        }
+
+    rounds = [round_of(number) for number in range(runs)]
+    times = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+    rows = ([name, written(time), f"{time / times['`import torch`']:.2f}"] for name, time in times.items())
+    print_table(f"10,000 x 100, median of {runs}", ["Work", "Time", "In imports of torch"], rows)
+
+
+def training(scratch: Path, model: str = "resnet18") -> None:
+    """An epoch is what a run of three takes beyond a run of one, halved, so that start-up is left out."""
+
+    def row(size: int, count: int, batch_size: int) -> list[str]:
+        data, stored = scratch / f"train-{size}", (size, size) if size <= 64 else (500, 375)
+        images = write_jpegs(data / "train", count, 10, stored)
+        write_jpegs(data / "test", 40, 10, stored)
+        (data / "recipe.yaml").write_text(
+            f"model: {model}\nmode: scratch\nimage_size: {size}\nbatch_size: {batch_size}"
+        )
+
+        def times(epochs: int) -> Iterator[float]:
+            run = ("--dataset", data, "--output", scratch / f"run-{size}-{epochs}", f"epochs={epochs}")
+            yield wall_time(*CDA, "train", data / "recipe.yaml", *run)
+            yield wall_time(LOOPS, "train", model, images, size, batch_size, epochs)
+
+        ours, plain = ((three - one) / 2 for one, three in zip(times(1), times(3), strict=True))
+        return [
+            f"{count:,} at {size} px, batches of {batch_size}",
+            written(ours),
+            written(plain),
+            f"{plain / ours:.2f}x",
+        ]
+
+    rows = (row(*case) for case in ((32, 5120, 64), (224, 192, 32)))
+    print_table(f"An epoch of `cda train`, {model}", ["Images", "Ours", "A plain timm loop", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    parts = {"forward": lambda folder: forward(folder, arguments.models), "saved": saved, "training": training}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))
