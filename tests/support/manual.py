@@ -14,7 +14,7 @@ import torch
 from cda_plugin.data.sources import DataSource
 from support.commands import ROOT, cda
 from support.data import entangled_logits, picture, write_tagged
-from support.models import tiny_processor, tiny_timm, tiny_transformers
+from support.models import tiny_processor, tiny_transformers
 from support.trainer_runs import rows
 
 # Appended to commands whose recipes would take minutes.
@@ -42,7 +42,7 @@ def _logits():
     return names | {"unlabelled_logits": names["test_logits"][kept]}
 
 
-def _stand_ins(image_folder):
+def _stand_ins(image_folder, model_folder):
     splits = {
         name: split.cast_column("image", datasets.Image())
         for name, split in DataSource(str(image_folder)).open().items()
@@ -54,7 +54,7 @@ def _stand_ins(image_folder):
         "train_loader": [(torch.randn(4, 3, 16, 16), torch.tensor([0, 0, 1, 2]))],
         "model": tiny_transformers(),
         "teacher": tiny_transformers(),
-        "timm_model": tiny_timm(),
+        "timm_model": timm.create_model(f"local-dir:{model_folder}", pretrained=True),
         "processor": tiny_processor(),
         "val_images": splits["test"],
         "dataset": {"train": splits["train"], "validation": splits["test"]},
@@ -79,7 +79,7 @@ def follow(page, image_folder, model_folder):
     }
     for name in filter(page.read_text(encoding="utf-8").__contains__, files):
         files[name](name)
-    names = _stand_ins(image_folder)
+    names = _stand_ins(image_folder, model_folder)
     for language, block in blocks(page):
         if language == "python":
             exec(block, names)
