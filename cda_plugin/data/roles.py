@@ -35,8 +35,7 @@ class Roles:
     def assign(self, splits: Mapping[str, Any], unsplit_is_train: bool = False) -> Splits:
         asked = {"train": self.train_split, "validation": self.calibration_split, "test": self.test_split}
         for name in asked.values():
-            if name is not None and name not in splits:
-                raise InputError(f"The data set has no split {name!r}. Choose from {listed(splits)}.")
+            _check_split(name, splits)
         free = {name: split for name, split in splits.items() if name not in asked.values()}
         train = asked["train"] or split_for("train", splits)
         train = train or (UNSPLIT if unsplit_is_train and UNSPLIT in free else None)
@@ -61,6 +60,11 @@ class Roles:
         if scored is None or (calibration is not None and calibration.name == scored.name):
             calibration, scored = None, calibration
         return Splits(None if train is None else opened(train), calibration, scored)
+
+
+def _check_split(name: str | None, splits: Mapping[str, Any]) -> None:
+    if name is not None and name not in splits:
+        raise InputError(f"The data set has no split {name!r}. Choose from {listed(splits)}.")
 
 
 def held_out_splits(
@@ -95,8 +99,7 @@ def held_out_splits(
 
 def unlabelled_split(source: DataSource, image_column: str | None, name: str | None = None) -> Split:
     splits = source.open()
-    if name is not None and name not in splits:
-        raise InputError(f"The data set has no split {name!r}. Choose from {listed(splits)}.")
+    _check_split(name, splits)
     only = next(iter(splits)) if len(splits) == 1 else None
     if (name := name or only or split_for("unlabelled", splits) or split_for("test", splits)) is None:
         raise InputError(f"{source.dataset} has the splits {', '.join(splits)}. Name one 'unlabelled' or 'test'.")

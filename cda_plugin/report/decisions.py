@@ -1,5 +1,6 @@
 """How the decision rules fare on the scored rows. These figures count each row once."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,13 +19,11 @@ def scored_decisions(answers: Answers, groups: dict[str, Tensor]) -> dict[str, d
     """For each rule, its `target`, its scores, and the same by frequency group."""
     scorers = {"shortlist": _shortlist, "acceptance": _acceptance, "tags": _tags}
     everything, found = torch.ones(answers.scores.classes, dtype=torch.bool), {}
+    class_sets = [each.to(answers.scores.device) for each in (everything, *groups.values())]
     for name, rule in answers.rules.items():
         if name == "tags" and not answers.scores.multi_label:
             continue
-        decided = answers.decided(name)
-        whole, *parts = (
-            scorers[name](answers, decided, each.to(decided.device)) for each in (everything, *groups.values())
-        )
+        whole, *parts = scorers[name](answers, class_sets)
         found[name] = {"target": dict(rule.settings), **whole, "groups": dict(zip(groups, parts, strict=True))}
     if "acceptance" in found:
         found["acceptance"]["curve"] = _curve(answers)
@@ -37,32 +36,37 @@ def _mean(values: Tensor) -> float | None:
     return float(values.double().mean()) if len(values) else None
 
 
-def _shortlist(answers: Answers, listed: Tensor, members: Tensor) -> dict[str, Any]:
+def _shortlist(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str, Any]]:
     """Groups go by true class."""
-    labels, counts = answers.scores.labels, answers.scores.label_counts
-    covered, rows = listed.gather(1, labels[:, None])[:, 0], members[labels]
+    labels, counts, listed = answers.scores.labels, answers.scores.label_counts, answers.decided("shortlist")
+    covered, sizes = listed.gather(1, labels[:, None])[:, 0], listed.count_nonzero(1)
     by_class = labels.bincount(covered.double(), len(counts)) / counts
-    return {
-        "coverage": _mean(by_class[members & (counts > 0)]),
-        "row_coverage": _mean(covered[rows]),
-        "size": _mean(listed.count_nonzero(1)[rows]),
-    }
+    for members in class_sets:
+        rows = members[labels]
+        yield {
+            "coverage": _mean(by_class[members & (counts > 0)]),
+            "row_coverage": _mean(covered[rows]),
+            "size": _mean(sizes[rows]),
+        }
 
 
-def _acceptance(answers: Answers, accepted: Tensor, members: Tensor) -> dict[str, Any]:
+def _acceptance(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str, Any]]:
     """Groups go by the class that was answered."""
-    scores = answers.scores
-    rows = members[scores.predicted]
-    right = (scores.predicted == scores.labels)[rows & accepted]
-    precision = _mean(right)
-    interval = None if precision is None else wilson(precision, len(right))
-    return {"accepted": _mean(accepted[rows]), "precision": precision, "precision_interval": interval}
+    scores, accepted = answers.scores, answers.decided("acceptance")
+    correct = scores.predicted == scores.labels
+    for members in class_sets:
+        rows = members[scores.predicted]
+        right = correct[rows & accepted]
+        precision = _mean(right)
+        interval = None if precision is None else wilson(precision, len(right))
+        yield {"accepted": _mean(accepted[rows]), "precision": precision, "precision_interval": interval}
 
 
-def _tags(answers: Answers, _: Tensor, members: Tensor) -> dict[str, Any]:
+def _tags(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str, Any]]:
     tally = Tally.of(answers.scores, Weights(answers.scores.rows), answers.deciding.threshold)
-    pooled = {f"micro_{name}": float(tally.pooled(members).score(name)) for name in ("precision", "recall", "f1")}
-    return pooled | {"macro_f1": float(tally.score("f1")[members].mean())}
+    for members in class_sets:
+        pooled = {f"micro_{name}": float(tally.pooled(members).score(name)) for name in ("precision", "recall", "f1")}
+        yield pooled | {"macro_f1": float(tally.score("f1")[members].mean())}
 
 
 def _curve(answers: Answers) -> dict[str, list[float]]:
