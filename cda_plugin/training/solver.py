@@ -10,13 +10,13 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..calibration.folds import FOLDS, ranks_in_class
-from ..calibration.mixing.candidates import Linear, Moments, discriminants, regressions, weighted_sum
+from ..calibration.mixing.candidates import Linear, Moments, discriminants, noise_whitening, regressions, weighted_sum
 from ..calibration.mixing.stacking import Fold, stacking_weights
 from ..calibration.mixing.targets import RULED_OUT, Targets
 
-_DISCRIMINANTS, _PRIOR_ROWS = (0.05, 0.6), 3
-_LOGIT_VARIANCES = (64, 8, 1)
-"""What each regression's penalty expects of a logit, before any row is seen."""
+_DISCRIMINANTS, _PRIOR_ROWS, _WHITENING_SHARE = (0.05, 0.6), 3, 0.5
+_LOOSE, _FIRM = 8, 1
+"""The variance that a regression's penalty expects of a logit, before any row is seen."""
 _STEPS, _JUDGED_SCORES = 300, 1 << 22
 
 
@@ -40,15 +40,37 @@ def solve_head(features: Tensor, labels: Tensor, classes: int) -> Solution:
     *fits, whole = (problem.candidates(rows) for rows in tqdm(training, "Solving the head", leave=False))
     judged = [problem.judged(rows, fit) for rows, fit in zip(held, fits, strict=True)]
     weights = stacking_weights(judged).tolist() if judged else []
-    if not any(weights):  # too few rows to tell, so the middle regression serves
+    if not any(weights):  # too few rows to tell, so the loose regression serves
         weights = [float(place == len(whole) - 2) for place in range(len(whole))]
-    heads = [problem.combined(fit, weights) for fit in (*fits, whole)]
+    *heads, final = (problem.combined(fit, weights) for fit in (*fits, whole))
     rows, order = torch.cat([every_row[:0], *held]).sort()
-    parts = [problem.features[each] @ head.weight + head.bias for each, head in zip(held, heads, strict=False)]
-    weight, bias = heads[-1]
+    parts = [problem.features[each] @ head.weight + head.bias for each, head in zip(held, heads, strict=True)]
+    weight, bias = _scaled_like(heads, final, problem.features) if heads else final
     return Solution(
         Linear(weight, bias - mean @ weight), rows, torch.cat([features.new_zeros(0, classes), *parts])[order]
     )
+
+
+def _scaled_like(heads: list[Linear], final: Linear, features: Tensor) -> Linear:
+    """`final`, with each logit given the mean and the spread that the folds' heads give it.
+
+    Their logits are the ones that get calibrated. More rows raise a rare class's, which would then be overconfident.
+    """
+    usual = weighted_sum(heads, [1 / len(heads)] * len(heads))
+    wanted, found = ((features @ head.weight).norm(dim=0) for head in (usual, final))
+    return Linear(final.weight * wanted / found.clamp(min=1e-12), usual.bias)
+
+
+def _with_equal_lengths(candidate: Linear, moments: Moments, gaussian: bool) -> Linear:
+    """A few rows give a class's direction fairly well, but not its length (Kang et al., 2020).
+
+    A penalty keeps its weights short, and noise inflates the distance of its mean, which a discriminant's bias holds.
+    """
+    weight, bias = candidate
+    squares = -2 * (bias + moments.mean @ weight) if gaussian else weight.square().sum(0)
+    lengths = squares.clamp(min=1e-12).sqrt()
+    weight = weight * (lengths.mean() / lengths).where(moments.class_rows > 0, 0)
+    return Linear(weight, -moments.mean @ weight)
 
 
 class _Problem(NamedTuple):
@@ -75,11 +97,20 @@ class _Problem(NamedTuple):
 
     def candidates(self, rows: Tensor) -> list[Linear]:
         features, targets, offsets = self.features[rows], self.targets(rows), self.offsets(rows)
-        moments = Moments.of(features, targets, targets.probabilities(offsets))
-        # The penalty grows with the rows, so that the heads of the folds and of all rows have one scale.
-        settings = [(1.0, features.shape[1] / variance * len(rows) / len(self.labels)) for variance in _LOGIT_VARIANCES]
+        probs = targets.probabilities(offsets)
+
+        def regressed(inputs: Tensor, moments: Moments, *variances: float) -> list[Linear]:
+            # The penalty grows with the rows, so that the heads of the folds and of all rows have one scale.
+            settings = [(1.0, inputs.shape[1] / variance * len(rows) / len(self.labels)) for variance in variances]
+            return regressions(moments, inputs, offsets, targets, settings, _STEPS)
+
+        moments = Moments.of(features, targets, probs)
+        loose, firm = regressed(features, moments, _LOOSE, _FIRM)
+        whitening = noise_whitening(moments, self.multi_label, _WHITENING_SHARE)
+        ((weight, bias),) = regressed(whitened := features @ whitening, Moments.of(whitened, targets, probs), _LOOSE)
         gaussian = discriminants(moments, self.multi_label, _DISCRIMINANTS, _PRIOR_ROWS)
-        return gaussian + regressions(moments, features, offsets, targets, settings, _STEPS)
+        evened = [_with_equal_lengths(each, moments, gaussian=each is not loose) for each in (*gaussian, loose)]
+        return [*gaussian, *evened, Linear(whitening @ weight, bias), loose, firm]
 
     def judged(self, rows: Tensor, candidates: list[Linear]) -> Fold:
         rows = rows[:: 1 + min(len(rows) * self.classes // _JUDGED_SCORES, len(rows) // 2000)]

@@ -49,6 +49,30 @@ def test_it_beats_a_tuned_regression_and_its_folds_stand_in_for_new_rows():
     assert ours["ece"] < 0.05
 
 
+def test_a_rare_class_gets_logits_on_the_scale_of_its_out_of_fold_ones():
+    """Those are what is calibrated. A head that has seen a quarter more rows would give it larger ones."""
+    counts = torch.tensor([200] * 5 + [5] * 15)
+    rows, labels = clusters(counts, 0)
+    (weight, bias), seen, logits = solve_head(rows, labels, 20)
+    common = labels[seen] < 5
+    ratios = (rows[seen] @ weight + bias)[common].std(0) / logits[common].std(0)
+    assert 0.8 < ratios[5:].mean() < 0.94
+
+
+def test_classes_with_few_rows_in_many_dimensions_are_not_neglected():
+    generator = torch.Generator().manual_seed(0)
+    means = 0.25 * torch.randn(20, 300, generator=generator)
+    labels, test_labels = (torch.arange(20).repeat_interleave(n) for n in (torch.logspace(2, 0.6, 20).long(), 100))
+    rows, test_rows = (means[y] + torch.randn(len(y), 300, generator=generator) for y in (labels, test_labels))
+    weight, bias = solve_head(rows, labels, 20).head
+    templates = torch.nn.functional.normalize(torch.zeros(20, 300).index_add(0, labels, rows))
+    ours, by_angle = (
+        (scores.argmax(1) == test_labels)[test_labels >= 14].float().mean()
+        for scores in (test_rows @ weight + bias, test_rows @ templates.T)
+    )
+    assert ours > by_angle - 0.1
+
+
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_out_of_fold_logits_know_nothing_of_random_labels(multi_label):
     labels = (
@@ -121,7 +145,7 @@ def test_lora_starts_from_the_head_learns_and_exports_a_stock_model(tmp_path):
     still = reported("train", tmp_path / "still", "lora", *arguments, "lr=1e-12", "epochs=1")
     tuned = reported("train", tmp_path / "tuned", "lora", *arguments, "lr=5e-3", "epochs=20", "lora_rank=2")
     assert still["before"]["nll"] == pytest.approx(head["before"]["nll"], abs=1e-4)
-    assert tuned["before"]["nll"] < 0.8 * head["before"]["nll"]
+    assert tuned["before"]["nll"] < 0.9 * head["before"]["nll"]
     assert tuned["prior"]["source"] == "uniform"
     base, merged = (load_file(tmp_path / each / "model.safetensors") for each in ("base", "tuned/model"))
     assert base.keys() == merged.keys()

@@ -64,24 +64,32 @@ class Moments:
     def covariance(self) -> Tensor:
         return self.products / self.rows - torch.outer(self.mean, self.mean)
 
-    def covariance_within_classes(self) -> Tensor:
+    def noise(self, multi_label: bool) -> Tensor:
+        """The covariance within classes; or for tags, which overlap, that of all rows."""
+        if multi_label:
+            return self.covariance()
         between = self.class_sums.T @ (self.class_sums / self.class_rows.clamp(min=1)[:, None])
         freedom = self.rows - (self.class_rows > 0).sum()
         return (self.products - between) / freedom if freedom > 0 else self.covariance()
 
 
-def _spectrum(covariance: Tensor, classes: int, shares: Sequence[float]) -> tuple[Tensor, list[Tensor]]:
+def _spectrum(covariance: Tensor, shares: Sequence[float]) -> tuple[Tensor, list[Tensor]]:
     """Its eigenvectors, and its eigenvalues with each share of them replaced by their mean."""
     variances, directions = torch.linalg.eigh(covariance.double())
     variances = variances.clamp(min=0).float()
-    mean = variances.sum() / classes + 1e-12
+    mean = variances.mean() + 1e-12
     return directions.float(), [(1 - share) * variances + share * mean for share in shares]
+
+
+def noise_whitening(moments: Moments, multi_label: bool, share: float) -> Tensor:
+    """The matrix that turns down the directions in which rows of one class differ most."""
+    directions, (variances,) = _spectrum(moments.noise(multi_label), [share])
+    return directions * variances.rsqrt()
 
 
 def discriminants(moments: Moments, multi_label: bool, shares: Sequence[float], prior_rows: float) -> list[Linear]:
     """Log likelihood ratios under Gaussian classes that share one covariance."""
-    covariance = moments.covariance() if multi_label else moments.covariance_within_classes()
-    directions, spectra = _spectrum(covariance, len(covariance), shares)
+    directions, spectra = _spectrum(moments.noise(multi_label), shares)
     expected = (moments.expected_sums + 1e-3 * moments.mean) / (moments.expected_rows[:, None] + 1e-3)
     means = (moments.class_sums + prior_rows * expected) / (moments.class_rows[:, None] + prior_rows)
     rotated, found = (means - moments.mean) @ directions, []
@@ -100,7 +108,7 @@ def regressions(
     steps: int,
 ) -> list[Linear]:
     """Corrections to `offsets`, by penalised likelihood. They win where classes are few, or far from Gaussian."""
-    directions, spectra = _spectrum(moments.covariance(), features.shape[1], [share for share, _ in settings])
+    directions, spectra = _spectrum(moments.covariance(), [share for share, _ in settings])
     rotated, found = (features - moments.mean) @ directions, []
     for variances, (_, penalty) in zip(spectra, settings, strict=True):
         inputs = torch.nn.functional.pad(rotated * variances.rsqrt(), (0, 1), value=1)
