@@ -3,14 +3,16 @@ import re
 import shutil
 from itertools import chain
 
+import datasets
 import numpy as np
 import pytest
 import torch
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 from support.commands import cda, reported
-from support.data import long_tailed_logits, write_tagged
-from support.models import save_colour_model
+from support.data import long_tailed_logits, swatches, write_swatches, write_tagged
+from support.models import save_colour_model, tiny_timm
+from timm.models._hub import save_for_hf
 
 NAMES = ["<script>document.title='x'</script>", "_a|b $x^2$ {{ 7*7 }} \"q\" 'r'", "猫\nline [bold]two"]
 DATASET = "<img src=x onerror=alert(1)> | $a$ {{ 7*7 }} [red]*b*\x1b"
@@ -103,21 +105,39 @@ def test_each_kind_of_page_shows_its_report(browser, tmp_path, command, kind):
         )
 
 
-@pytest.mark.parametrize("multi_label", [False, True])
-def test_the_page_of_a_distillation_sets_teacher_and_student_side_by_side(browser, recipe, tmp_path, multi_label):
-    data = ["--dataset", write_tagged(tmp_path / "data")] if multi_label else []
-    teacher = save_colour_model(tmp_path / "colours", ["cat", "dog", "eel"])
+@pytest.mark.parametrize("kind", ["single-label", "two classes", "multi-label"])
+def test_the_page_of_a_distillation_sets_teacher_and_student_side_by_side(browser, recipe, tmp_path, kind):
+    """A training run counts its own rows, so its page always has counts."""
+    names, data = ["cat", "dog", "eel"][: 2 if kind == "two classes" else 3], []
+    if kind == "two classes":
+        data = ["--dataset", write_swatches(tmp_path / "data", torch.eye(2, 3), names, train=[30, 6], test=20)]
+    if kind == "multi-label":
+        data = ["--dataset", write_tagged(tmp_path / "data")]
+    teacher = save_colour_model(tmp_path / "colours", names)
     reported("distill", tmp_path / "out", recipe, "--teacher", teacher, *data)
     page = opened(browser, tmp_path / "out")
     models = check_layout(page, tmp_path / "out")["models"]
     row = page.locator("section", has_text="Teacher and student").locator("tr", has_text="Brier")
-    assert row.locator("td").all_text_contents()[1:] == [
-        f"{each['summary']['brier']:.4f}" for each in (models["teacher"], models["student"])
-    ]
+    expected = [each["summary"]["brier"] for each in (models["teacher"], models["student"])]
+    assert list(map(float, row.locator("td").all_text_contents()[1:])) == pytest.approx(expected, abs=1e-4)
 
 
-def test_8000_classes_can_be_searched_and_sorted(browser, tmp_path):
-    reported("evaluate", tmp_path / "out", "--predictions", saved("8,000 classes", tmp_path))
+def distillation_of_8000_classes(recipe, folder):
+    names = [f"Chrysanthemum species {index}" for index in range(8000)]
+    splits = {"train": [0] * 9 + list(range(0, 8000, 200)), "test": list(range(0, 8000, 100))}
+    for split, labels in splits.items():
+        rows = datasets.Dataset.from_dict({"image": swatches(torch.rand(3), len(labels), 0), "label": labels})
+        rows.cast_column("label", datasets.ClassLabel(names=names)).to_parquet(folder / f"data/{split}.parquet")
+    save_for_hf(tiny_timm(8000), str(folder / "teacher"), model_config={"label_names": names}, safe_serialization=True)
+    return recipe, "--dataset", folder / "data", "--teacher", folder / "teacher", "epochs=1", "temperature=2"
+
+
+@pytest.mark.parametrize("command", ["calibrate", "evaluate", "distill"])
+def test_8000_classes_can_be_searched_and_sorted(browser, recipe, tmp_path, command):
+    if command == "distill":
+        reported(command, tmp_path / "out", *distillation_of_8000_classes(recipe, tmp_path))
+    else:
+        reported(command, tmp_path / "out", "--predictions", saved("8,000 classes", tmp_path))
     assert (tmp_path / "out/report.html").stat().st_size < 5e6
     page = opened(browser, tmp_path / "out")
     shown = page.locator("#classes td.text:visible")

@@ -28,7 +28,7 @@ def save_colour_model(folder, names):
     from .data import CHANNEL
 
     torch.manual_seed(0)
-    model = tiny_timm()
+    model = tiny_timm(len(names))
     pixels = torch.rand(600, 3, 1, 1).sub(0.5).add(torch.randn(600, 3, 16, 16) / 12)
     labels = pixels.mean((2, 3))[:, [CHANNEL.get(name, index) for index, name in enumerate(names)]].argmax(1)
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
