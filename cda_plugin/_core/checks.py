@@ -8,7 +8,7 @@ from torch import Tensor
 from .errors import InputError
 from .kernels import chunk_size
 from .scores import IGNORE_INDEX, Scores
-from .tensors import ArrayLike, as_tensor
+from .tensors import ArrayLike, as_tensor, cast
 
 MAX_CLASSES = 1_000_000
 # Wide enough for probabilities stored in bfloat16 or rounded in a spreadsheet.
@@ -27,9 +27,9 @@ def checked_scores(
     """
     argument, given = given_scores(logits, probs)
     values = score_matrix(given, argument)
-    targets = checked_labels(_label_array(labels, values, argument, multi_label), values.shape[1])
+    targets, has_gaps = _labels_and_gaps(_label_array(labels, values, argument, multi_label), values.shape[1])
     kept = None
-    if int(targets.amin()) < 0:
+    if has_gaps:
         kept = is_labelled(targets).nonzero()[:, 0]
         targets = targets[kept]
         if not len(kept):
@@ -84,13 +84,14 @@ def score_matrix(scores: ArrayLike, argument: str) -> Tensor:
 def _label_array(labels: ArrayLike, values: Tensor, argument: str, multi_label: bool | None) -> Tensor:
     if labels is None:
         raise InputError("labels is None. Pass class ids, or multi-hot rows for a multi-label model.")
-    targets = as_tensor(labels, "labels").to(values.device)
+    targets = as_tensor(labels, "labels")
+    targets = targets if targets.is_cpu and values.is_cpu else targets.to(values.device)
     rows, classes = values.shape
     shape = tuple(targets.shape)
     if shape[:1] != (rows,):
         raise InputError(f"labels has shape {shape} but {argument} has {rows} rows. Pass one label per row.")
     if shape[1:] in ((), (1,)) and (classes == 1 or not multi_label):
-        return targets.reshape((rows, 1) if classes == 1 else rows)
+        return targets.reshape(rows, 1) if classes == 1 else targets[:, 0] if shape[1:] else targets
     if shape != (rows, classes):
         raise InputError(
             f"labels has shape {shape} but {argument} has shape {(rows, classes)}. Pass class ids of shape "
@@ -101,14 +102,18 @@ def _label_array(labels: ArrayLike, values: Tensor, argument: str, multi_label: 
 
 def checked_labels(labels: Tensor, classes: int = MAX_CLASSES) -> Tensor:
     """Class ids (rows,) or multi-hot rows as whole numbers, with -100 for each of -100, -1 and NaN."""
+    return _labels_and_gaps(labels, classes)[0]
+
+
+def _labels_and_gaps(labels: Tensor, classes: int) -> tuple[Tensor, bool]:
     hot = labels.ndim == 2
     if labels.is_floating_point():
         parts = labels.split(max(1, chunk_size(labels.device) // max(1, labels[:1].numel())))
         labels = torch.cat([_whole_numbers(part, torch.int16 if hot else torch.long) for part in parts])
     elif labels.dtype == torch.bool or not hot:
-        labels = labels.to(torch.int8 if hot else torch.long)
+        labels = cast(labels, torch.int8 if hot else torch.long)
     low, high = map(int, labels.aminmax()) if labels.numel() else (0, 0)
-    if low < 0:
+    if has_gaps := low < 0:
         unlabelled = (labels == -1) | (labels == IGNORE_INDEX)
         if hot and (labels == -1).any() and high == 1 and not (labels == 0).any():
             raise InputError("labels holds -1 and 1, but -1 means unlabelled. Write 0 for an absent label.")
@@ -118,7 +123,7 @@ def checked_labels(labels: Tensor, classes: int = MAX_CLASSES) -> Tensor:
         raise InputError(
             f"labels holds {low if low < 0 else high}, but {allowed}. Correct it, or write {IGNORE_INDEX} for none."
         )
-    return labels
+    return labels, has_gaps
 
 
 def _whole_numbers(labels: Tensor, dtype: torch.dtype) -> Tensor:

@@ -36,6 +36,11 @@ def joined(parts: Iterable[Tensor], length: int, dim: int = 0) -> Tensor:
     return result
 
 
+def rows_of(matrix: Tensor, rows: slice) -> Tensor:
+    """`matrix[rows]`, without the cost of a view where that is all of it."""
+    return matrix if not rows.start and rows.stop >= matrix.shape[0] else matrix[rows]
+
+
 def column_sums(matrix: Tensor) -> Tensor:
     """`matrix.sum(0)`, with each core summing the rows that it has just written to its cache."""
     bands = torch.get_num_threads()

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from .kernels import argsort, chunk_size, column_sums, flat_positions_above, joined, row_argmax
-from .tensors import working_dtype
+from .tensors import cast, working_dtype
 
 IGNORE_INDEX = -100
 """The label of a row, or of one entry of a multi-hot row, that nobody labelled."""
 MASKED = -1e8
 """A logit at or below this, such as -inf or -1e9, rules its class out."""
+_NARROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +69,8 @@ class Scores:
         return joined(parts, self.rows)
 
     def _read(self, block: Tensor, *place: slice) -> Tensor:
-        block = block.to(self.dtype)
-        if self.has_gaps:
+        block = cast(block, self.dtype)
+        if self.multi_label and self.has_gaps:
             return block.masked_fill(self.labels[place] < 0, -torch.inf if self.are_logits else 0)
         return block
 
@@ -77,9 +78,11 @@ class Scores:
         """Which labels these rows have, of multi-hot labels."""
         return self.labels[rows] > 0
 
-    def per_row(self, compute: Callable[[slice, Tensor], Sequence[Tensor]]) -> Tensor:
-        """The vectors that `compute` makes of each chunk, joined: (vectors, rows)."""
-        return joined((torch.stack(tuple(compute(*chunk))) for chunk in self.chunks()), self.rows, dim=1)
+    def per_row(self, compute: Callable[[slice, Tensor], Sequence[Tensor]]) -> Sequence[Tensor]:
+        """The vectors that `compute` makes of each chunk, each joined over all rows."""
+        if self.kept is None and self.values.numel() <= chunk_size(self.device):
+            return compute(rows := slice(0, self.rows), self._read(self.values, rows))
+        return joined((torch.stack(tuple(compute(*chunk))) for chunk in self.chunks()), self.rows, dim=1).unbind()
 
     def column_blocks(self, chunks: int = 2) -> Iterator[tuple[slice, Tensor]]:
         """Blocks of columns, each the size of some `chunks` and at least a cache line wide."""
@@ -96,13 +99,22 @@ class Scores:
     def at(self, columns: Tensor) -> Tensor:
         """Each row's score in the given column."""
         if self.kept is None:
-            return self.values.gather(1, columns[:, None])[:, 0].to(self.dtype)
+            return cast(self.values.gather(1, columns.unsqueeze(1)).squeeze(1), self.dtype)
         return self.values[self.kept, columns].to(self.dtype)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether rows are so short that finding where each is largest costs no more than finding how large."""
+        return self.classes <= _NARROW and not self.multi_label
+
+    @cached_property
+    def _maxima(self) -> tuple[Tensor, Tensor]:
+        return self.values.max(1)
 
     @cached_property
     def top(self) -> Tensor:
         """Each row's largest score, or NaN if it holds one."""
-        top = self.values.amax(1).to(self.dtype)
+        top = cast(self._maxima[0] if self.is_narrow else self.values.amax(1), self.dtype)
         return top if self.kept is None else top[self.kept]
 
     @cached_property
@@ -127,6 +139,8 @@ class Scores:
 
     @cached_property
     def predicted(self) -> Tensor:
+        if self.is_narrow:
+            return self._maxima[1] if self.kept is None else self._maxima[1][self.kept]
         if self.kept is None and self.values.dtype == self.dtype and self.values.is_contiguous():
             return row_argmax(self.values)
         return self.per_row(lambda _, chunk: [row_argmax(chunk)])[0]

@@ -18,7 +18,7 @@ ArrayLike: TypeAlias = Any
 def as_tensor(values: ArrayLike, argument: str) -> Tensor:
     """A view of `values` as a tensor, outside any autograd graph. It moves to the CPU if it has to."""
     if isinstance(values, Tensor):
-        tensor = values.detach()
+        tensor = values.detach() if values.requires_grad else values
     elif isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
         tensor = _stack(values, argument)
     else:
@@ -58,6 +58,11 @@ def _from_array(values: ArrayLike, argument: str) -> Tensor:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch warns of read-only arrays, and we only read
         return torch.from_numpy(array)
+
+
+def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """`Tensor.to` takes microseconds even to do nothing, and a small metric calls it a dozen times."""
+    return values if values.dtype == dtype else values.to(dtype)
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:

@@ -34,7 +34,7 @@ class Likelihood:
     @cached_property
     def _row_means(self) -> Tensor:
         means = row_means if self.scores.has_masks else lambda chunk: chunk.mean(1)
-        return self.scores.per_row(lambda _, chunk: [means(chunk).flatten()]).T
+        return self.scores.per_row(lambda _, chunk: [means(chunk).flatten()])[0][:, None]
 
     @cached_property
     def _workspace(self) -> Tensor:

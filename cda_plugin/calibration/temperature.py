@@ -30,7 +30,7 @@ class _Objective:
     def derivatives(self, inverse: float) -> tuple[float, float]:
         scores = self.scores
         moments = self._sigmoid_moments if scores.multi_label else self._softmax_moments
-        sums = scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))
+        sums = torch.stack(tuple(scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))))
         if not scores.multi_label:  # the mean and the variance of the logit, less the label's
             total, first, second = sums.double() / sums.new_tensor([[1], [inverse * LOG2_E], [(inverse * LOG2_E) ** 2]])
             mean = first / total

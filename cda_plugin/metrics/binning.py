@@ -11,6 +11,7 @@ from torch import Tensor
 from .._core.errors import InputError
 from .._core.kernels import argsort, column_sums, sort_
 from .._core.scores import Scores
+from .._core.tensors import cast, without_autocast
 
 TINY = 1e-30
 """A divisor's floor, which makes a ratio over nothing 0."""
@@ -18,7 +19,7 @@ MAX_BINS = 10_000
 
 
 def check_bins(n_bins: object) -> None:
-    if not isinstance(n_bins, Integral) or not 1 <= int(n_bins) <= MAX_BINS:
+    if not isinstance(n_bins, (int, Integral)) or not 1 <= int(n_bins) <= MAX_BINS:
         raise InputError(f"n_bins is {n_bins!r}. Pass a whole number from 1 to {MAX_BINS:,}.")
 
 
@@ -67,13 +68,15 @@ class Weights:
     def total(self, values: Tensor) -> Tensor:
         """Sum over the first axis, which runs over the rows."""
         if self.matrix is not None:
-            return (values.movedim(0, -1).to(self.matrix.dtype) @ self.matrix).double()
+            with without_autocast(values.device):
+                return (values.movedim(0, -1).to(self.matrix.dtype) @ self.matrix).double()
         return (values.sum(dtype=torch.float64) if values.ndim == 1 else column_sums(values))[..., None].double()
 
     def by_cell(self, cells: Tensor, size: int, values: Tensor | None = None, rows: Tensor | None = None) -> Tensor:
         """Sum `values` (default 1) into `size` cells. `rows` gives each entry's row, if not one each."""
         if self.matrix is None:
-            return torch.bincount(cells, None if values is None else values.double(), size)[:, None].double()
+            sums = torch.bincount(cells, None if values is None else cast(values, torch.float64), size)
+            return cast(sums.unsqueeze(1), torch.float64)
         order = argsort(cells)
         starts = torch.searchsorted(cells[order], torch.arange(size + 1, device=cells.device))
         return self.by_run(starts, order if rows is None else rows[order], None if values is None else values[order])

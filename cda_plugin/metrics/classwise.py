@@ -6,6 +6,7 @@ sorted, every bin of every class is a run of neighbouring keys. The rest follow 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -31,9 +32,13 @@ class ClassBlock:
     hit_keys: Tensor
     hit_rows: Tensor
 
-    @property
+    @cached_property
     def bases(self) -> Tensor:
         return 2.0 * torch.arange(self.probs.shape[1], dtype=torch.float64, device=self.probs.device)[:, None]
+
+    @cached_property
+    def _sorted_probs(self) -> Tensor:
+        return self.keys - (self.keys / 2).floor_().mul_(2)
 
     def width_gaps(self, n_bins: int) -> Tensor:
         """Probability minus hits in each class's equal-width bins: (classes, bins, resamples)."""
@@ -64,7 +69,7 @@ class ClassBlock:
     def _gaps(self, edges: Tensor) -> Tensor:
         cells = torch.searchsorted(edges.flatten(), self.hit_keys)
         hits = self.weights.by_cell(cells, edges.numel() + 1, rows=self.hit_rows)
-        return self._runs(edges, self.keys - (self.keys / 2).floor_().mul_(2)) - self._between(hits, edges)
+        return self._runs(edges, self._sorted_probs) - self._between(hits, edges)
 
     def _runs(self, edges: Tensor, values: Tensor | None) -> Tensor:
         starts = F.pad(torch.searchsorted(self.keys, edges.flatten(), right=True), (1, 1))

@@ -39,8 +39,10 @@ class Forecasts:
 
         def sums(forecast: Tensor, outcome: Tensor, rows: Tensor) -> Tensor:
             bins, base = bin_of(forecast, n_bins), self.weights.base
-            columns = None, forecast, outcome, None if base is None else base[rows]
-            return torch.stack([self.weights.by_cell(bins, n_bins, values, rows) for values in columns])
+            found = [self.weights.by_cell(bins, n_bins, values, rows) for values in (None, forecast, outcome)]
+            return torch.stack(
+                [*found, found[0] if base is None else self.weights.by_cell(bins, n_bins, base[rows], rows)]
+            )
 
         return reduce(torch.add, (sums(*block) for block in self._blocks()))
 

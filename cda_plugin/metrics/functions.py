@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal, TypeAlias
 
+import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
@@ -10,19 +11,21 @@ from .._core.errors import InputError, check_choice
 from .._core.tensors import ArrayLike
 from .classwise import TACE_THRESHOLD
 from .ranking import ranking_scores
-from .summaries import Rows, summarise, weighed_rows
-from .sums import Options
+from .registry import METRICS
+from .summaries import Rows, weighed_rows
+from .sums import Options, Sums
 from .tally import Tally
 
 Average: TypeAlias = Literal["micro", "macro"] | None
 
 
 def _value(name: str, rows: Rows, **options: Any) -> float:
-    scores, weights = weighed_rows(rows)
-    results = summarise(scores, Options(**options), weights, [name])
-    if not results:
-        raise InputError(f"{name} needs a softmax, but these labels mean sigmoid outputs. Use ece, sce or auroc.")
-    if math.isnan(value := float(results[name])):
+    with torch.inference_mode():  # on small inputs, autograd's bookkeeping is a tenth of the time
+        (scores, weights), metric = weighed_rows(rows), METRICS[name]
+        if (formula := metric.formula(scores)) is None:
+            raise InputError(f"{name} needs a softmax, but these labels mean sigmoid outputs. Use ece, sce or auroc.")
+        value = formula(Sums(scores, weights, Options(**options), metric.needs), slice(None)).item()
+    if math.isnan(value):
         raise InputError(f"{name} is undefined here, since it has no two kinds of row to tell apart. Pass more rows.")
     return value
 

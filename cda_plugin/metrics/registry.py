@@ -48,10 +48,8 @@ class Metric:
     percent: bool = False
     higher_is_better: bool = False
 
-    def formula(self, scores: Scores) -> Formula:
-        formula = self.sigmoid if scores.multi_label else self.softmax
-        assert formula is not None
-        return formula
+    def formula(self, scores: Scores) -> Formula | None:
+        return self.sigmoid if scores.multi_label else self.softmax
 
 
 def _accuracy(sums: Sums, members: Members) -> Tensor:
@@ -115,6 +113,15 @@ def _positives(sums: Sums, members: Members) -> Tensor:
 
 def _predicted(sums: Sums, members: Members) -> Tensor:
     return sums.tally.predicted[members].sum(0)
+
+
+def _predicted_by_label(sums: Sums, members: Members) -> Tensor:
+    """A typical label's, since resampling shows little of the doubt in a label with one or two predictions.
+
+    Over many such labels that evens out, so it is never under the root of the total.
+    """
+    predicted = sums.tally.predicted[members]
+    return torch.maximum(predicted.mean(0), predicted.sum(0).sqrt())
 
 
 def _entries(sums: Sums, members: Members) -> Tensor:
@@ -215,7 +222,7 @@ _ENTRIES = [
             f"{average}_{score}",
             f"{average} {score}".capitalize().replace("f1", "F1") if average == "micro" or score == "f1" else None,
             f"{meaning}, {over}.", "share", None, partial(_averaged, average, score),
-            _predicted if score == "precision" else _positives,
+            _positives if score != "precision" else _predicted if average == "micro" else _predicted_by_label,
             by_group=("sigmoid",), percent=True, higher_is_better=True,
         )
         for average, over in _AVERAGES.items()

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .._core.kernels import LOG2_E
+from .._core.kernels import LOG2_E, rows_of
 from .._core.scores import Scores
 from .binning import Weights, bin_of
 
@@ -28,7 +28,7 @@ class RowStats:
         def sums(rows: slice, chunk: Tensor) -> tuple[Tensor, ...]:
             # A row's probabilities are `powers / total`, and their logs, in bits, `logs - log2(total)`.
             if scores.are_logits:
-                logs = (chunk - scores.top[rows, None]).mul_(LOG2_E)
+                logs = (chunk - rows_of(scores.top, rows).unsqueeze(1)).mul_(LOG2_E)
                 powers = logs.exp2() if entropy else logs.exp2_()
                 total = powers.sum(1)
             else:
@@ -48,7 +48,7 @@ class RowStats:
     def correct(self) -> Tensor:
         """Finding each row's top class costs more than the softmax, so it is found only where a tie could matter."""
         scores = self.scores
-        if scores.values.numel() < _SHORTCUT_ABOVE:
+        if scores.is_narrow or scores.values.numel() < _SHORTCUT_ABOVE:
             return scores.predicted == scores.labels
         correct = scores.at(scores.labels) == scores.top
         doubtful = (correct & (self.confidence < _MAY_TIE_BELOW)).nonzero()[:, 0]
@@ -86,5 +86,5 @@ class RowStats:
 
 
 def _binned_gap(forecast: Tensor, outcome: Tensor, weights: Weights, n_bins: int) -> Tensor:
-    gaps = weights.by_cell(bin_of(forecast, n_bins), n_bins, forecast - outcome.to(forecast))
-    return gaps.abs().sum(0) / weights.rows
+    gaps = weights.by_cell(bin_of(forecast, n_bins), n_bins, forecast.add(outcome, alpha=-1))
+    return gaps.abs_().sum(0).div_(weights.rows)

@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 from .._core.checks import checked_scores
 from .._core.errors import InputError
 from .._core.scores import Scores
-from .._core.tensors import ArrayLike, without_autocast
+from .._core.tensors import ArrayLike
 from ..task import Task
 from ..task.priors import Prior, checked_prior
 from .binning import Weights
@@ -73,9 +73,10 @@ def summary(
     >>> summary(probs=[[0.9, 0.1], [0.2, 0.8]], labels=[0, 0], class_counts=[500, 5])["accuracy_many"]
     0.5
     """
-    scores, weights = weighed_rows(rows)
     options = Options(class_counts, n_bins, tace_bins, uce_bins, threshold, many_above, few_below)
-    return defined_values(summarise(scores, options, weights))
+    with torch.inference_mode():
+        scores, weights = weighed_rows(rows)
+        return defined_values(summarise(scores, options, weights))
 
 
 def defined_values(results: dict[str, Tensor]) -> dict[str, float]:
@@ -88,8 +89,9 @@ def summarise(
 ) -> dict[str, Tensor]:
     """Each metric that serves these scores, for each resample, with NaN where it is undefined."""
     sums, entries = sums_and_entries(scores, options, weights, names)
-    with without_autocast(scores.device):
-        return {key: metric.formula(scores)(sums, members) for key, (metric, members) in entries.items()}
+    return {
+        key: formula(sums, members) for key, (metric, members) in entries.items() if (formula := metric.formula(scores))
+    }
 
 
 def sums_and_entries(

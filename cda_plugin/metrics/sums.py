@@ -1,5 +1,6 @@
 """The sums over rows that metrics are made of. Each is taken once, when a metric first asks for it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,7 +48,7 @@ class Sums:
     scores: Scores
     weights: Weights
     options: Options
-    needs: frozenset[str]
+    needs: Collection[str]
     """What the passes over the scores gather: any of "squares", "entropy", "widths", "ranges" and "areas"."""
 
     @cached_property
@@ -72,6 +73,9 @@ class Sums:
         """Each class's AP and, if "areas" are needed, its AUROC. For those a softmax ranks by probability."""
         scores, areas = self.scores, "areas" in self.needs
         if areas and scores.are_logits and not scores.multi_label:
+            if scores.classes == 2:  # both have the area that the difference of their logits has
+                (margins,) = scores.per_row(lambda _, chunk: [chunk[:, 1] - chunk[:, 0]])
+                return ranking_scores(Scores(margins[:, None], scores.labels[:, None]), self.weights, self.labelled[:1])
             logs = joined((chunk.double().log_softmax(1) for _, chunk in scores.chunks()), scores.rows)
             scores = Scores(logs, scores.labels)
         return ranking_scores(scores, self.weights, self.labelled if areas else None)

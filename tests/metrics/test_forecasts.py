@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.optimize import brentq
@@ -65,6 +66,15 @@ def test_areas_match_scikit_learn_and_a_loop(seed, rows, ties):
     assert metrics.auroc(**given_rows) == pytest.approx(roc_auc_score(labels, probs, multi_class="ovr"))
     assert metrics.error_auroc(**given_rows) == pytest.approx(roc_auc_score(right, confidence))
     assert metrics.aurc(**given_rows) == pytest.approx(np.mean([1 - right[confidence >= c].mean() for c in confidence]))
+
+
+@given(st.integers(0, 999), st.booleans(), st.booleans())
+def test_the_area_of_two_classes_matches_scikit_learn(seed, ties, weighed):
+    logits, labels = calibrated_logits(60, 2, 1.0, seed=seed)
+    logits = (logits.round() if ties else logits).index_put((torch.tensor(0), 1 - labels[0]), torch.tensor(-torch.inf))
+    expected = roc_auc_score(labels, logits.double().diff()[:, 0].clamp(-99, 99))
+    prior = [0.9, 0.1] if weighed else None
+    assert metrics.auroc(logits=logits, labels=labels, target_prior=prior) == pytest.approx(expected)
 
 
 @given(

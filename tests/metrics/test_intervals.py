@@ -17,6 +17,12 @@ def test_every_interval_covers_the_truth(title):
     assert 0.93 < np.mean([share for share, _ in found.values()]) < 0.99
 
 
+def test_a_label_with_one_right_prediction_leaves_doubt_in_the_mean_over_labels():
+    probs = np.where(np.eye(50, 4), 0.9, 0.1)
+    found = metrics.intervals(probs=probs, labels=probs > 0.5, multi_label=True)
+    assert found["macro_precision"].low < found["micro_precision"].low - 0.1
+
+
 def test_a_perfect_model_scores_what_is_shown_beside_it():
     draws = [calibrated_logits(700, 10, seed=seed) for seed in range(40)]
     shown = metrics.if_calibrated(logits=draws[0][0], labels=draws[0][1])
