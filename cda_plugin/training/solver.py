@@ -10,7 +10,15 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ..calibration.folds import FOLDS, ranks_in_class
-from ..calibration.mixing.candidates import Linear, Moments, discriminants, noise_whitening, regressions, weighted_sum
+from ..calibration.mixing.candidates import (
+    Linear,
+    Moments,
+    discriminants,
+    noise_whitening,
+    regressions,
+    weighted_sum,
+    with_equal_lengths,
+)
 from ..calibration.mixing.stacking import Fold, stacking_weights
 from ..calibration.mixing.targets import RULED_OUT, Targets
 
@@ -61,18 +69,6 @@ def _scaled_like(heads: list[Linear], final: Linear, features: Tensor) -> Linear
     return Linear(final.weight * wanted / found.clamp(min=1e-12), usual.bias)
 
 
-def _with_equal_lengths(candidate: Linear, moments: Moments, gaussian: bool) -> Linear:
-    """A few rows give a class's direction fairly well, but not its length (Kang et al., 2020).
-
-    A penalty keeps its weights short, and noise inflates the distance of its mean, which a discriminant's bias holds.
-    """
-    weight, bias = candidate
-    squares = -2 * (bias + moments.mean @ weight) if gaussian else weight.square().sum(0)
-    lengths = squares.clamp(min=1e-12).sqrt()
-    weight = weight * (lengths.mean() / lengths).where(moments.class_rows > 0, 0)
-    return Linear(weight, -moments.mean @ weight)
-
-
 class _Problem(NamedTuple):
     features: Tensor
     labels: Tensor
@@ -109,7 +105,7 @@ class _Problem(NamedTuple):
         whitening = noise_whitening(moments, self.multi_label, _WHITENING_SHARE)
         ((weight, bias),) = regressed(whitened := features @ whitening, Moments.of(whitened, targets, probs), _LOOSE)
         gaussian = discriminants(moments, self.multi_label, _DISCRIMINANTS, _PRIOR_ROWS)
-        evened = [_with_equal_lengths(each, moments, gaussian=each is not loose) for each in (*gaussian, loose)]
+        evened = [with_equal_lengths(each, moments, gaussian=each is not loose) for each in (*gaussian, loose)]
         return [*gaussian, *evened, Linear(whitening @ weight, bias), loose, firm]
 
     def judged(self, rows: Tensor, candidates: list[Linear]) -> Fold:

@@ -64,6 +64,7 @@ MATRIX: dict[str, Switch] = {
     "The whole matrix": setting(matrix, "_FEWEST_ROWS", 10**9),
     **{f"Discriminant, s = {s}": partial(without, "DISCRIMINANTS", i) for i, s in enumerate(matrix.DISCRIMINANTS)},
     **{f"Regression, s = {s}": partial(without, "REGRESSIONS", i) for i, (s, _) in enumerate(matrix.REGRESSIONS)},
+    "Discriminant with equal lengths": setting(matrix, "EVENED", 0),
     "Shrinking class means": setting(matrix, "PRIOR_ROWS", 1e-3),
     "Softening": setting(matrix, "SOFTENING_ROWS", 0.5),
     "Ridge on the weights": setting(stacking, "RIDGE", 0),

@@ -20,7 +20,7 @@ import cda_plugin as cda
 from cda_plugin.calibration.cross_fitting import cross_fitted
 from cda_plugin.calibration.fit import FitOptions, fit_with_weights, given_predictions
 
-MODELS = ("cnn", "probe")
+MODELS, METHODS, PRECISIONS = ("cnn", "probe"), ("auto", "ts"), (0.8, 0.9, 0.95)
 
 
 def ours(held_out: Tensor, labels: Tensor, test: Tensor) -> Tensor:
@@ -91,23 +91,22 @@ def shortlists(data: Path, splits: int) -> None:
 
 
 def acceptance(data: Path, splits: int) -> None:
-    def row(model: str, precision: float) -> list[str]:
-        found = defaultdict(list)
-        for seed, method in product(range(splits), ("auto", "ts")):
-            case = split(*load(data / f"logits/cifar100-lt-100-{model}.npz"), "50/class", seed)
-            unseen = cda.cross_fit(case.logits, case.labels, case.counts, method)
-            test = case.fitted(method)(case.test_logits)
+    found = defaultdict(lambda: np.zeros(2))
+    for model, seed, method in product(MODELS, range(splits), METHODS):
+        case = split(*load(data / f"logits/cifar100-lt-100-{model}.npz"), "50/class", seed)
+        unseen = cda.cross_fit(case.logits, case.labels, case.counts, method)
+        test = case.fitted(method)(case.test_logits)
+        for precision in PRECISIONS:
             accepted = cda.fit_acceptance(logits=unseen, labels=case.labels, precision=precision)(logits=test)
-            found[method].append([int(accepted.sum()), int((test.argmax(1) == case.test_labels)[accepted].sum())])
-        sums = [np.sum(each, 0) for each in found.values()]
-        return [
-            model,
-            str(precision),
-            *(f"{n / (50 * splits):.1f} / {100 * right / max(n, 1):.1f}" for n, right in sums),
-        ]
+            right = (test.argmax(1) == case.test_labels)[accepted]
+            found[model, precision, method] += len(right), int(right.sum())
 
+    def cell(accepted: float, right: float) -> str:
+        return f"{accepted / (50 * splits):.1f} / {100 * right / max(accepted, 1):.1f}"
+
+    rows = ([*key, *(cell(*found[(*key, method)]) for method in METHODS)] for key in product(MODELS, PRECISIONS))
     title = f"Accepted % / their precision %, at 50/class over {splits} splits"
-    print_table(title, ["Model", "Precision", "auto", "ts"], (row(*each) for each in product(MODELS, (0.8, 0.9, 0.95))))
+    print_table(title, ["Model", "Precision", *METHODS], rows)
 
 
 def shortfalls(draws: int = 200) -> None:

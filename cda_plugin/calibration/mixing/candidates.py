@@ -99,6 +99,18 @@ def discriminants(moments: Moments, multi_label: bool, shares: Sequence[float], 
     return found
 
 
+def with_equal_lengths(candidate: Linear, moments: Moments, gaussian: bool = True) -> Linear:
+    """A few rows give a class's direction fairly well, but not its length (Kang et al., 2020).
+
+    A penalty keeps its weights short, and noise inflates the distance of its mean, which a discriminant's bias holds.
+    """
+    weight, bias = candidate
+    squares = -2 * (bias + moments.mean @ weight) if gaussian else weight.square().sum(0)
+    lengths = squares.clamp(min=1e-12).sqrt()
+    weight = weight * (lengths.mean() / lengths).where(moments.class_rows > 0, 0)
+    return Linear(weight, -moments.mean @ weight)
+
+
 def regressions(
     moments: Moments,
     features: Tensor,

@@ -11,12 +11,14 @@ from ..._core.scores import MASKED, Scores
 from ..folds import FOLDS, ranks_in_class
 from ..map import Calibration, centred
 from ..priors import prior_logits
-from .candidates import Linear, Moments, discriminants, regressions, weighted_sum
+from .candidates import Linear, Moments, discriminants, regressions, weighted_sum, with_equal_lengths
 from .stacking import Fold, stacking_weights
 from .targets import RULED_OUT, Targets
 
 DISCRIMINANTS = (0.05, 0.9)
 """For each, the share `s` of the covariance that is replaced by its mean variance."""
+EVENED = 1
+"""For a softmax, so many of those also compete with every class's mean put equally far from the centre."""
 PRIOR_ROWS = 5
 """`k`: a class's mean is shrunk as if it had this many more rows, placed where the per-class map expects it."""
 REGRESSIONS = ((0.02, 1.0), (1.0, 20.0))
@@ -51,7 +53,9 @@ def with_mixing(
     steps = min(int(_MULTIPLICATIONS / work), _STEPS[1])
 
     def candidates(fitted: Moments, others: list[Tensor]) -> list[Linear]:
-        found = discriminants(fitted, scores.multi_label, DISCRIMINANTS, PRIOR_ROWS) + rows.part_within_rank()
+        found = discriminants(fitted, scores.multi_label, DISCRIMINANTS, PRIOR_ROWS)
+        found += [with_equal_lengths(each, fitted) for each in found[: 0 if scores.multi_label else EVENED]]
+        found += rows.part_within_rank()
         if (steps < _STEPS[0]) if weights is None else (len(found) + 1 == len(weights)):
             return found
         training = torch.cat(others)
