@@ -10,7 +10,7 @@ from torch import Tensor
 
 LOG2_E = 1 / math.log(2)
 """exp(x) is exp2(x * LOG2_E), which torch computes several times faster than exp or softmax."""
-_THREADS_PAY_ABOVE = 1 << 21
+_THREADS_PAY_ABOVE, _ENTRIES_IN_A_BAND = 1 << 21, 1 << 18
 
 
 def chunk_size(device: torch.device) -> int:
@@ -86,9 +86,8 @@ def argsort(values: Tensor) -> Tensor:
 
 def transposed(matrix: Tensor) -> Tensor:
     """A contiguous transposed copy."""
-    result = matrix.new_empty(matrix.shape[::-1])
-    for start in range(0, matrix.shape[1], 32):
-        # Narrow bands stay in the cache, and as 4-D tensors they avoid torch's slow 2-D transpose.
-        band = matrix[:, start : start + 32].contiguous()
-        result[None, start : start + 32, :, None] = band.T[None, :, :, None]
+    result, step = matrix.new_empty(matrix.shape[::-1]), max(64, _ENTRIES_IN_A_BAND // matrix.shape[1])
+    for start in range(0, len(matrix), step):
+        # Bands of rows stay in the cache, and as 4-D tensors they avoid torch's slow 2-D transpose.
+        result[None, :, start : start + step, None] = matrix[start : start + step].T[None, :, :, None]
     return result

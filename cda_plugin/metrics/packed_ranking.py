@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._core.kernels import transposed
 
-_ENTRIES_IN_CACHE = 1 << 17
+_ENTRIES_IN_CACHE = 1 << 19
 
 
 def packed_ranking(block: Tensor, present: Tensor, areas: bool) -> Tensor | None:
