@@ -144,12 +144,16 @@ class Calibration(nn.Module):
 
     def with_prior(self, prior: Prior, *, source: str | None = None) -> "Calibration":
         """The same map aimed at other class shares: "uniform", or a share or count for each class."""
+        target = checked_prior(prior, self.task)
+        source = source or ("uniform" if isinstance(prior, str) else "given")
+        return self.replace(bias=self.bias.cpu() + self.shift_to(target), prior=target, prior_source=source)
+
+    def shift_to(self, prior: Tensor) -> Tensor:
+        """What aiming at these class shares adds to the calibrated logits, on the CPU."""
         if self.prior is None:
             raise InputError("This calibration has no prior to move from. Fit it, or build it with prior=.")
-        target = checked_prior(prior, self.task)
-        new, old = (prior_logits(shares, self.multi_label) for shares in (target, self.prior.cpu().double()))
-        source = source or ("uniform" if isinstance(prior, str) else "given")
-        return self.replace(bias=self.bias.cpu() + new - old, prior=target, prior_source=source)
+        new, old = (prior_logits(shares.cpu().double(), self.multi_label) for shares in (prior, self.prior))
+        return new - old
 
     def with_rules(self, *rules: Rule) -> "Calibration":
         """The same map with these decision rules too, to be saved and exported with it."""

@@ -1,7 +1,9 @@
 """Accept answers as far as a test of their precision allows (Learn then Test, Angelopoulos et al., 2021)."""
 
 import math
+from collections.abc import Mapping
 from statistics import NormalDist
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -48,20 +50,22 @@ def fit_acceptance(
     )
     chances = _binomial_tail(errors, rows, 1 - precision)
     passed = [_last_passed(chances, start, risk) for start, risk in _starts(rows, expected, precision, 1 - confidence)]
-    settings = {"precision": float(precision), "confidence": float(confidence)}
+    settings: dict[str, Any] = {"precision": float(precision), "confidence": float(confidence)}
     if max(passed, default=-1) >= 0:
         return Acceptance(_THRESHOLDS[max(passed)].repeat(scores.classes), settings)
-    needed = _rows_needed(rows, errors, precision, confidence)
-    warn(
-        f"No answer is accepted: {scores.rows:,} rows cannot show a precision of {precision:.4g} with confidence "
-        f"{confidence:.4g}. It takes {_flawless_rows(precision, 1 - confidence):,} confident answers that are all "
-        + (
-            f"right, or at this model's rate about {needed:,} rows."
-            if needed
-            else "right, and no threshold comes near."
-        )
+    settings["rows_needed"] = _rows_needed(rows, errors, precision, confidence)
+    warn(why_none_is_accepted(settings))
+    return Acceptance(torch.full([scores.classes], NEVER), settings)
+
+
+def why_none_is_accepted(settings: Mapping[str, Any]) -> str:
+    precision, confidence, needed = (settings[name] for name in ("precision", "confidence", "rows_needed"))
+    prospect = f"or at this model's rate about {needed:,} rows" if needed else "and no threshold comes near"
+    return (
+        f"No answer is accepted: the calibration rows cannot show a precision of {100 * precision:.4g}% with "
+        f"{100 * confidence:.4g}% confidence. It takes {_flawless_rows(precision, 1 - confidence):,} confident "
+        f"answers that are all right, {prospect}."
     )
-    return Acceptance(torch.full([scores.classes], NEVER), settings | {"rows_needed": needed})
 
 
 def _flawless_rows(precision: float, risk: float) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..calibration import Calibration
 from ..decisions import Rule
+from ..decisions.acceptance import why_none_is_accepted
 from ..models.credit import Credit
 
 _PRIORS = {
@@ -61,10 +62,10 @@ def describe_rule(rule: Rule) -> str:
     if rule.name == "shortlist":
         over = rule.settings["over"]
         return f"Shortlists are set to hold the true class {aims['coverage']} of the time, on average over {over}."
+    if "rows_needed" in rule.settings:
+        return why_none_is_accepted(rule.settings)
     if rule.name == "acceptance":
         promise = f"a precision of {aims['precision']} with {aims['confidence']} confidence"
-        if rule.thresholds.isinf().all():
-            return f"No answer is accepted, because the calibration rows cannot show {promise}."
         return f"Accepted answers are set to reach {promise}, on data with the class mix of the calibration rows."
     wanted = [f"a {name} of {level}" for name, level in aims.items()] or [f"the best {rule.settings['average']}-F1"]
     return f"Tag thresholds are set for {wanted[0]}."

@@ -67,7 +67,8 @@ class Report:
         return bool(self.facts["multi_label"])
 
     def noting(self, *notes: str, **facts: Any) -> "Report":
-        return replace(self, facts=self.facts | facts | {"notes": [*self.facts["notes"], *notes]})
+        earlier = self.facts["notes"]
+        return replace(self, facts=self.facts | facts | {"notes": earlier + [n for n in notes if n not in earlier]})
 
     def warning(self, warnings: list[str]) -> "Report":
         """The same, with these ahead of everything but earlier warnings."""

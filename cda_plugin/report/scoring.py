@@ -12,7 +12,6 @@ from torch import Tensor
 from .. import metrics
 from .._version import __version__
 from ..calibration import Calibration
-from ..calibration.priors import prior_logits
 from ..decisions import Rule
 from ..export.card import describe_prior, describe_rule
 from ..metrics.bootstrap import estimates
@@ -99,8 +98,7 @@ def compared(model: Classifier | None, held_out: HeldOut[Predictions], fitted: F
     after = replace(before, logits=fitted.logits, rules=fitted.rules)
 
     def aimed_at(mix: Tensor) -> dict[str, dict[str, float]]:
-        new, old = (prior_logits(each.to(fitted.logits), calibration.multi_label) for each in (mix, calibration.prior))  # type: ignore[union-attr]
-        sides = {"before": before.logits, "after": fitted.logits + (new - old)}
+        sides = {"before": before.logits, "after": fitted.logits + calibration.shift_to(mix).to(fitted.logits)}
         return {
             side: summary_of(replace(before, logits=logits, prior=mix), _BY_PRIOR) for side, logits in sides.items()
         }

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..decisions.acceptance import why_none_is_accepted
 from ..metrics.registry import METRICS
 from .lines import lines, title_of, written
 from .results import GROUPS, Report
@@ -136,7 +137,7 @@ def decision_tables(report: Report) -> list[Table]:
     for name, scores in report.decisions.items():
         title, about, header, cells = layouts[name]
         if "rows_needed" in scores["target"]:
-            about = next((note for note in report.facts["notes"][::-1] if note.startswith("No answer is")), about)
+            about = why_none_is_accepted(scores["target"])
         parts = {"All": scores} | {GROUPS[group]: part for group, part in scores["groups"].items()}
         tables.append(
             Table(title, about, ["Classes", *header], [[Cell(whose), *cells(of)] for whose, of in parts.items()])

@@ -35,6 +35,19 @@ def test_it_recovers_most_of_what_no_per_class_map_can(classes, rows, multi_labe
     assert ours < 0.5 * per_class
 
 
+def test_equal_lengths_help_where_few_rows_blur_each_classs_mean(monkeypatch):
+    from common import related_logits
+
+    (logits, labels, _), (test_logits, test_labels, _) = (related_logits(n, 50, n, rank=40) for n in (500, 5000))
+
+    def nll():
+        return cda.metrics.nll(logits=cda.fit_calibration(logits, labels)(test_logits), labels=test_labels)
+
+    evened = nll()
+    monkeypatch.setattr("cda_plugin.calibration.mixing.matrix.EVENED", 0)
+    assert evened < 0.995 * nll()
+
+
 def test_many_classes_are_mixed_within_the_rank_of_their_logits():
     from common import related_logits
 

@@ -100,6 +100,16 @@ def test_the_stored_rules_give_the_reported_decisions(run):
     assert acceptance["curve"]["precision"][-1] == pytest.approx(report["after"]["accuracy"])
 
 
+def test_a_rule_that_accepts_nothing_says_once_how_many_rows_it_needs(run):
+    labels = torch.arange(40) % 2
+    report = run("calibrate", 9.0 * torch.eye(2)[labels], labels)
+    (note,) = [note for note in report["notes"] if "is accepted" in note]
+    assert "a precision of 95% with 90% confidence" in note
+    assert "about 45 rows" in note
+    table = (report["folder"] / "report.html").read_text().partition("Answers accepted unchecked")[2]
+    assert "about 45 rows" in table.partition("</section>")[0]
+
+
 def test_tags_are_scored_at_their_fitted_thresholds(run):
     truth = 1.5 * torch.randn(3000, 20) - 4
     report = run("calibrate", truth + 1, torch.bernoulli(truth.sigmoid()))
