@@ -11,7 +11,7 @@ def as_png(charts: list[Chart]) -> bytes:
     from matplotlib.figure import Figure
 
     figure, buffer = Figure(figsize=(4.8 * len(charts), 4.2)), io.BytesIO()
-    margins = {"left": 0.16 / len(charts), "right": 1 - 0.05 / len(charts), "top": 0.92, "bottom": 0.12, "wspace": 0.25}
+    margins = {"left": 0.18 / len(charts), "right": 1 - 0.05 / len(charts), "top": 0.92, "bottom": 0.12, "wspace": 0.25}
     for axes, chart in zip(figure.subplots(1, len(charts), squeeze=False, gridspec_kw=margins)[0], charts, strict=True):
         for marks in chart.marks:
             (x, y, start), style = np.reshape(marks.points(), (-1, 3)).T, {"color": marks.colour, "label": marks.name}
