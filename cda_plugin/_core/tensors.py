@@ -71,5 +71,13 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, enabled=False) if active else nullcontext()
 
 
+def without_bookkeeping(*arguments: object) -> AbstractContextManager[Any]:
+    """Autograd's is a tenth of a small metric's time on a CPU. Not every other device can do without it."""
+    for each in arguments:
+        if isinstance(each, Tensor) and not each.is_cpu:
+            return nullcontext()
+    return torch.inference_mode()
+
+
 def working_dtype(values: Tensor) -> torch.dtype:
     return torch.float64 if values.dtype == torch.float64 else torch.float32

@@ -3,12 +3,11 @@
 import math
 from typing import Any, Literal, TypeAlias
 
-import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.errors import InputError, check_choice
-from .._core.tensors import ArrayLike
+from .._core.tensors import ArrayLike, without_bookkeeping
 from .classwise import TACE_THRESHOLD
 from .ranking import ranking_scores
 from .registry import METRICS
@@ -20,7 +19,7 @@ Average: TypeAlias = Literal["micro", "macro"] | None
 
 
 def _value(name: str, rows: Rows, **options: Any) -> float:
-    with torch.inference_mode():  # on small inputs, autograd's bookkeeping is a tenth of the time
+    with without_bookkeeping(*rows.values()):
         (scores, weights), metric = weighed_rows(rows), METRICS[name]
         if (formula := metric.formula(scores)) is None:
             raise InputError(f"{name} needs a softmax, but these labels mean sigmoid outputs. Use ece, sce or auroc.")

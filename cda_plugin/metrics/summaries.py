@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 from .._core.checks import checked_scores
 from .._core.errors import InputError
 from .._core.scores import Scores
-from .._core.tensors import ArrayLike
+from .._core.tensors import ArrayLike, without_bookkeeping
 from ..task import Task
 from ..task.priors import Prior, checked_prior
 from .binning import Weights
@@ -74,7 +74,7 @@ def summary(
     0.5
     """
     options = Options(class_counts, n_bins, tace_bins, uce_bins, threshold, many_above, few_below)
-    with torch.inference_mode():
+    with without_bookkeeping(class_counts, threshold, *rows.values()):
         scores, weights = weighed_rows(rows)
         return defined_values(summarise(scores, options, weights))
 
