@@ -19,6 +19,7 @@ from .calibration import Calibration
 from .calibration.cross_fitting import cross_fitted
 from .calibration.deciding import Levels, fit_rules
 from .calibration.fit import FitOptions, fit_with_weights
+from .calibration.repeats import grouped
 from .data.batches import Batching
 from .data.loaders import Loader, rows_of
 from .decisions import Rule
@@ -180,12 +181,12 @@ class CDATemperatureWrapper(nn.Module):
             task = match(classifier.task, [labels], label_map, multi_label)
             labels.in_task(task)
             settings = settings.for_task(task)
-        predictions = predict(classifier, rows, task, batching, label_map, multi_label)
+        predictions = grouped(predict(classifier, rows, task, batching, label_map, multi_label))
         check_matching([predictions], stop=hasattr(data, "select_columns"))
         calibration, weights = fit_with_weights(predictions, settings)
         if levels is not None:
             unseen = cross_fitted(predictions, settings, weights)
-            calibration = calibration.with_rules(*fit_rules(calibration, unseen, predictions.labels, levels))
+            calibration = calibration.with_rules(*fit_rules(calibration, unseen, predictions, levels))
         return self._use(calibration)
 
     @property

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .errors import InputError
-from .kernels import chunk_size
+from .kernels import chunk_size, column_sums, joined
 from .scores import IGNORE_INDEX, Scores
 from .tensors import ArrayLike, as_tensor, cast
 
@@ -137,6 +137,17 @@ def _whole_numbers(labels: Tensor, dtype: torch.dtype) -> Tensor:
 def is_labelled(labels: Tensor) -> Tensor:
     """For each row of checked labels, whether it has any."""
     return (labels.amax(1) if labels.ndim == 2 else labels) >= 0
+
+
+def rarest_labels(labels: Tensor) -> Tensor:
+    """One class for each row: its own, or the place by rarity of a multi-hot row's rarest label, or -1."""
+    if labels.ndim == 1:
+        return labels
+    parts = labels.split(max(1, chunk_size(labels.device) // labels.shape[1]))
+    by_rarity = torch.stack([column_sums(part.float().relu()) for part in parts]).sum(0).argsort(stable=True)
+    worth = (len(by_rarity) - by_rarity.argsort()).float()
+    best = joined((part.float().mul(worth).amax(1) for part in parts), len(labels))
+    return (len(by_rarity) - best.long()).where(best > 0, -1)
 
 
 def has_one_label_each(hot: Tensor) -> bool:

@@ -84,6 +84,12 @@ def argsort(values: Tensor) -> Tensor:
     return torch.from_numpy(values.numpy().argsort()) if values.is_cpu else values.argsort()
 
 
+def first_rows(groups: Tensor) -> tuple[Tensor, Tensor]:
+    """The first row of each group, in the rows' order, and for each row its group's place among those."""
+    _, firsts, members = np.unique(groups.cpu().numpy(), return_index=True, return_inverse=True)
+    return torch.from_numpy(np.sort(firsts)), torch.from_numpy(firsts.argsort().argsort()[members])
+
+
 def transposed(matrix: Tensor) -> Tensor:
     """A contiguous transposed copy."""
     result, step = matrix.new_empty(matrix.shape[::-1]), max(64, _ENTRIES_IN_A_BAND // matrix.shape[1])

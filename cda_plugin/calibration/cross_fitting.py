@@ -7,29 +7,33 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InputError, collected_warnings
+from .._core.kernels import first_rows
 from .._core.tensors import ArrayLike, working_dtype
 from ..task import Predictions
 from ..task.priors import Prior
 from .fit import FitOptions, fit_with_weights, given_predictions
-from .folds import FOLDS, even_folds
+from .folds import even_folds
+from .repeats import grouped
 
 
 def cross_fitted(predictions: Predictions, options: FitOptions, weights: list[float] | None = None) -> Tensor:
     """With the `weights` of the fit on all rows it is six times faster, and fit for rules but not for scores."""
-    logits, options = predictions.logits, options.for_task(predictions.task)
-    scores, folds = predictions.scores, folds_of(predictions)
-    if scores.rows < 2:
+    predictions, options = grouped(predictions), options.for_task(predictions.task)
+    logits, folds = predictions.logits, folds_of(predictions)
+    if not folds.any():
         raise InputError("There is one labelled row, so none is left to fit on without it. Add rows.")
     calibrated = torch.empty(logits.shape, dtype=working_dtype(logits), device=logits.device)
     with collected_warnings():  # the fit on all rows gives those that matter
-        for fold in range(min(FOLDS, scores.rows)):
+        for fold in range(int(folds.max()) + 1):
             others = predictions.take((folds != fold).nonzero()[:, 0].cpu())
             calibrated[folds == fold] = fit_with_weights(others, options, weights)[0](logits[folds == fold])
     return calibrated
 
 
 def folds_of(predictions: Predictions) -> Tensor:
-    """Each row's fold. Rows without a label are in the first."""
+    """Each row's fold, which it shares with any that it repeats. Rows without a label are in the first."""
+    if predictions.groups is not None and predictions.distinct is not None:
+        return folds_of(predictions.take(predictions.distinct))[first_rows(predictions.groups)[1]]
     scores = predictions.scores
     labels = scores.labels[:, 0] if scores.classes == 1 else scores.labels
     folds = torch.zeros(len(scores.values), dtype=torch.long, device=scores.device)

@@ -8,6 +8,8 @@ from torch import Tensor
 from .._core.errors import collected_warnings
 from ..decisions import Rule, fit_acceptance, fit_shortlist, fit_tag_thresholds
 from ..decisions.rules import check_level
+from ..task import Predictions
+from .cross_fitting import folds_of
 from .map import Calibration
 
 
@@ -26,8 +28,9 @@ class Levels:
             check_level("precision", self.precision)
 
 
-def fit_rules(calibration: Calibration, unseen: Tensor, labels: Tensor, levels: Levels) -> list[Rule]:
-    """Every rule that serves the task. `unseen` holds cross-fitted logits."""
+def fit_rules(calibration: Calibration, unseen: Tensor, rows: Predictions, levels: Levels) -> list[Rule]:
+    """Every rule that serves the task. `unseen` holds the rows' cross-fitted logits. A repeat is no new evidence."""
+    unseen, labels = (each if rows.distinct is None else each[rows.distinct] for each in (unseen, rows.labels))
     if calibration.multi_label:
         has_positives = bool((labels == 1).any())
         return [fit_tag_thresholds(logits=unseen, labels=labels, precision=levels.precision)] if has_positives else []
@@ -38,16 +41,17 @@ def fit_rules(calibration: Calibration, unseen: Tensor, labels: Tensor, levels: 
 
 
 def rules_without_each_row(
-    calibration: Calibration, unseen: Tensor, labels: Tensor, levels: Levels, folds: Tensor
+    calibration: Calibration, unseen: Tensor, rows: Predictions, levels: Levels
 ) -> dict[str, Rule]:
     """Rules with a row of thresholds for each of these rows, from the other folds, so that they can be scored here."""
+    folds = folds_of(rows).cpu()
     with collected_warnings():
         fits = [
-            {rule.name: rule for rule in fit_rules(calibration, unseen[folds != fold], labels[folds != fold], levels)}
-            for fold in range(int(folds.max()) + 1)
+            {rule.name: rule for rule in fit_rules(calibration, unseen[others], rows.take(others), levels)}
+            for others in (folds != fold for fold in folds.unique())
         ]
     return {
-        name: replace(rule, thresholds=torch.stack([each[name].thresholds for each in fits])[folds.cpu()])
+        name: replace(rule, thresholds=torch.stack([each[name].thresholds for each in fits])[folds])
         for name, rule in calibration.rules.items()
         if all(name in each for each in fits)
     }

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 
 from .._core.checks import check_not_probabilities, score_matrix
-from .._core.errors import InputError, check_choice, listed
+from .._core.errors import InputError, check_choice, listed, warn
 from .._core.scores import MASKED, Scores
 from .._core.tensors import ArrayLike, as_tensor, without_autocast
 from ..task import Labels, Predictions, Task
@@ -19,6 +19,7 @@ from .map import Calibration
 from .methods import METHODS, Problem, usable_methods
 from .mixing import with_mixing
 from .priors import calibration_prior
+from .repeats import grouped
 
 # A class whose fitted scale is not positive gets this share of the largest, so its temperature is finite.
 _SMALLEST_SCALE = 1e-4
@@ -70,9 +71,11 @@ def fit_with_weights(
     predictions: Predictions, options: FitOptions, weights: list[float] | None = None
 ) -> tuple[Calibration, list[float]]:
     """Also the few weights of the matrix's candidates, which a fit on part of the same rows can take over."""
-    scores, options = predictions.scores, options.for_task(predictions.task)
-    _check_labels_possible(scores)
+    options = options.for_task(predictions.task)
+    _check_labels_possible(predictions.scores)
     method, counts = METHODS[options.method], options.class_counts
+    distinct = grouped(predictions).distinct if method.mixes else None
+    scores = (predictions if distinct is None else predictions.take(distinct)).scores
     prior, unobserved = calibration_prior(scores, counts, method.follows_labels)
     likelihood = Likelihood(scores, options.center and not scores.multi_label, unobserved)
     with without_autocast(scores.device):
@@ -85,13 +88,21 @@ def fit_with_weights(
         task=predictions.task,
         prior=prior,
         class_counts=counts,
-        label_counts=scores.label_counts,
+        label_counts=predictions.scores.label_counts,
         fitted_rows=predictions.row_ids,
         fingerprint=predictions.fingerprint,
     ).to(predictions.logits.device)
     if method.mixes and (unobserved is None or unobserved.double().mean() <= _MOST_UNOBSERVED):
         with without_autocast(scores.device):
             calibration, weights = with_mixing(calibration, scores, weights)
+    if distinct is not None:
+        warn(
+            f"{predictions.scores.rows - scores.rows:,} of the {predictions.scores.rows:,} calibration rows look like "
+            "copies, augmented views or frames of another. One row of each such group was fitted on."
+        )
+        mix = calibration_prior(predictions.scores, counts, method.follows_labels)[0]
+        # More frames without a class are no more evidence that it is rare.
+        calibration = calibration.with_prior(mix.where(scores.label_counts.cpu() > 0, prior), source="calibration")
     aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
     return aimed, weights or []
 

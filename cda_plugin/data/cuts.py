@@ -6,9 +6,14 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from .._core.checks import rarest_labels
 from .._core.errors import InputError
+from .._core.kernels import first_rows
 from .._core.scores import IGNORE_INDEX
 from ..task import HeldOut
+
+# So many repeats keep their turns in a division, so that a stray copy moves no other row.
+_STRAY_SHARE = 0.1
 
 
 def long_tail_sizes(
@@ -34,24 +39,26 @@ def take_per_class(labels: Tensor, sizes: Tensor, seed: int) -> Tensor:
     return order[rank < sizes[grouped]].sort().values
 
 
-def divide(labels: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
-    """A `share` of each class's rows, and the rest. A multi-label row goes with its rarest label."""
-    if labels.ndim == 2:
-        present = labels == 1
-        by_rarity = present.sum(0).argsort(stable=True)
-        labels = present[:, by_rarity].byte().argmax(1).masked_fill(~present.any(1), -1)
-    order = _shuffled_by_class(labels, seed)
+def divide(labels: Tensor, share: float, seed: int, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """A `share` of each class's rows, and the rest. Tagged rows go by their rarest tag, a group by its first row."""
+    classes = rarest_labels(labels).cpu()
+    # A placeholder image can stand in every class, and must not tie them together.
+    firsts, members = first_rows(classes * len(labels) + first_rows(groups)[1])
+    order = _shuffled_by_class(classes, seed)
+    if len(firsts) < (1 - _STRAY_SHARE) * len(order):
+        order = order[torch.isin(order, firsts)]
     # Every 1/share-th row of the whole order, so that the remainders of small classes even out.
-    taken = (torch.arange(len(order) + 1, dtype=torch.float64) * share + 0.5).floor().diff() > 0
-    return order[taken].sort().values, order[~taken].sort().values
+    turns = (torch.arange(len(order) + 1, dtype=torch.float64) * share + 0.5).floor().diff() > 0
+    taken = torch.isin(firsts, order[turns])[members]
+    return taken.nonzero()[:, 0], (~taken).nonzero()[:, 0]
 
 
-def halved(held_out: HeldOut[Any], labels: Tensor, seed: int) -> HeldOut[Any]:
+def halved(held_out: HeldOut[Any], labels: Tensor, seed: int, groups: Tensor) -> HeldOut[Any]:
     """The only held-out split, as one half to calibrate on and one to score."""
     rows = held_out.scored
-    fitted, scored = divide(labels, 0.5, seed)
-    if not len(scored):
-        raise InputError(f"There is one row in {rows.origin}, too few to fit on some and score on others. Add rows.")
+    fitted, scored = divide(labels, 0.5, seed, groups)
+    if not len(fitted) or not len(scored):
+        raise InputError(f"Too few rows of {rows.origin} differ, to fit on some and score on others. Add rows.")
     return replace(
         held_out,
         calibration=rows.take(fitted, f"half of {rows.origin}, divided by class with seed {seed}"),

@@ -167,7 +167,16 @@ def _report(facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, 
     )
     if last.checked[1] is not None:
         report = report.noting("The scored rows are weighed to the class mix that the probabilities are meant for.")
-    return replace(report, verdict=verdict(report)).warning(_one_answer(sides))
+    return replace(report, verdict=verdict(report)).warning(_one_answer(sides) + _repeats(last.rows))
+
+
+def _repeats(rows: Predictions) -> list[str]:
+    if rows.distinct is None:
+        return []
+    return [
+        f"The {len(rows.labels):,} scored rows look like copies or frames of about {len(rows.distinct):,} images. "
+        "The intervals count every row, so they are too narrow."
+    ]
 
 
 def _one_answer(sides: dict[str, Answers]) -> list[str]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._core.checks import checked_scores
+from .._core.kernels import first_rows
 from .._core.scores import Scores
 from .classes import Task
 
@@ -24,6 +25,7 @@ class Predictions:
         origin: Where the rows come from, in words for a report.
         row_ids: A hash of each row's image, or of its scores in a file, where the rows can be told apart.
         fingerprint: That of the weights which made the logits, where it is known.
+        groups: A number that rows share if they repeat one another, once that has been looked for.
     """
 
     logits: Tensor
@@ -32,16 +34,22 @@ class Predictions:
     origin: str = "the data"
     row_ids: Tensor | None = None
     fingerprint: str | None = None
+    groups: Tensor | None = None
 
     @cached_property
     def scores(self) -> Scores:
         return checked_scores(self.logits, None, self.labels, self.task.multi_label)
 
     def take(self, rows: Tensor, origin: str | None = None) -> "Predictions":
-        row_ids = None if self.row_ids is None else self.row_ids[rows]
-        return replace(
-            self, logits=self.logits[rows], labels=self.labels[rows], row_ids=row_ids, origin=origin or self.origin
-        )
+        columns = {name: getattr(self, name) for name in ("logits", "labels", "row_ids", "groups")}
+        taken = {name: column[rows] for name, column in columns.items() if column is not None}
+        return replace(self, origin=origin or self.origin, **taken)
+
+    @cached_property
+    def distinct(self) -> Tensor | None:
+        """The first row of each group, where any rows repeat."""
+        firsts = None if self.groups is None else first_rows(self.groups)[0]
+        return None if firsts is None or len(firsts) == len(self.labels) else firsts
 
     def to(self, device: torch.device) -> "Predictions":
         return replace(self, logits=self.logits.to(device), labels=self.labels.to(device))

@@ -40,7 +40,7 @@ def with_out_of_fold(
     held_out = rows.map(predicted)
     parts = [part for part in (out_of_fold, held_out.calibration) if part is not None and len(part.labels)]
     if not parts:  # every class has one training row
-        return halved(held_out, held_out.scored.labels, 0), held_out.scored
+        return halved(held_out, held_out.scored.labels, 0, rows.scored.row_ids), held_out.scored
     joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in ("logits", "labels", "row_ids")}
     calibration = replace(held_out.scored, origin=", and ".join(part.origin for part in parts), **joined)  # type: ignore[arg-type]
     return replace(held_out, calibration=calibration), held_out.parts[0]

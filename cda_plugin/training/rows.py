@@ -40,7 +40,7 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
     train = train.take(is_labelled(train.labels(task)).nonzero()[:, 0], f"the training rows of '{train.name}'")
 
     def held_out_of(rows: Split, share: float) -> tuple[Split, Split]:
-        taken, rest = divide(rows.labels(task), share, cuts.data_seed)
+        taken, rest = divide(rows.labels(task), share, cuts.data_seed, rows.row_ids)
         if not len(taken) or not len(rest):
             raise InputError(f"The split {rows.name!r} has too few rows to hold some out. Add rows.")
         return rows.take(taken, f"'{rows.name}', held out by class with seed {cuts.data_seed}"), rows.take(rest)
@@ -54,7 +54,7 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
     counts = tally(train.labels(task), task.classes).double()
     held_out = HeldOut(public_name(source.dataset), task, calibration, scored, counts, train.origin, source.commit)
     whole = calibration is not None or cuts.cross_fit
-    return train, held_out if whole else halved(held_out, scored.labels(task), cuts.data_seed)
+    return train, held_out if whole else halved(held_out, scored.labels(task), cuts.data_seed, scored.row_ids)
 
 
 def _long_tail(train: Split, task: Task, ratio: float, cuts: Cuts) -> Split:

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from .._core.kernels import first_rows
+from .._core.scores import Scores
 from ..calibration.folds import FOLDS, ranks_in_class
 from ..calibration.mixing.candidates import (
     Linear,
@@ -21,6 +23,7 @@ from ..calibration.mixing.candidates import (
 )
 from ..calibration.mixing.stacking import Fold, stacking_weights
 from ..calibration.mixing.targets import RULED_OUT, Targets
+from ..calibration.repeats import find_groups
 
 _DISCRIMINANTS, _PRIOR_ROWS, _WHITENING_SHARE = (0.05, 0.6), 3, 0.5
 _LOOSE, _FIRM = 8, 1
@@ -39,9 +42,7 @@ class Solution(NamedTuple):
 def solve_head(features: Tensor, labels: Tensor, classes: int) -> Solution:
     mean = features.mean(0)
     problem = _Problem(features - mean, labels, classes)
-    folds = ranks_in_class(labels) % FOLDS
-    if labels.ndim == 1:  # without its only row a class could not be learnt, so that row always trains
-        folds[labels.bincount()[labels] == 1] = -1
+    folds = _folds(features, labels)
     held = [rows for fold in range(FOLDS) if 0 < len(rows := (folds == fold).nonzero()[:, 0]) < len(labels)]
     every_row = torch.arange(len(labels), device=labels.device)
     training = [every_row[~torch.isin(every_row, rows)] for rows in held] + [every_row]
@@ -57,6 +58,16 @@ def solve_head(features: Tensor, labels: Tensor, classes: int) -> Solution:
     return Solution(
         Linear(weight, bias - mean @ weight), rows, torch.cat([features.new_zeros(0, classes), *parts])[order]
     )
+
+
+def _folds(features: Tensor, labels: Tensor) -> Tensor:
+    """Each row's fold, which it shares with any that it repeats."""
+    firsts, members = first_rows(find_groups(Scores(features, labels)))
+    labels = labels[firsts]
+    folds = ranks_in_class(labels) % FOLDS
+    if labels.ndim == 1:  # without its only row a class could not be learnt, so that row always trains
+        folds[labels.bincount()[labels] == 1] = -1
+    return folds[members]
 
 
 def _scaled_like(heads: list[Linear], final: Linear, features: Tensor) -> Linear:

@@ -11,11 +11,12 @@ from .._core.errors import InputError, collected_warnings
 from .._core.files import staged_folder
 from .._core.process import this_process
 from ..calibration import Calibration, estimate_prior
-from ..calibration.cross_fitting import cross_fitted, folds_of
+from ..calibration.cross_fitting import cross_fitted
 from ..calibration.deciding import Levels, fit_rules, rules_without_each_row
 from ..calibration.fit import FitOptions, fit, fit_with_weights
 from ..calibration.methods import METHODS, usable_methods
 from ..calibration.priors import calibration_prior
+from ..calibration.repeats import grouped
 from ..data.batches import Batching
 from ..data.cuts import halved
 from ..data.folders import UNSPLIT
@@ -138,10 +139,11 @@ def _unlabelled(config: FitSettings, task: Task) -> Split | None:
 def _divided(held_out: HeldOut[Predictions], seed: int) -> HeldOut[Predictions]:
     if held_out.calibration is not None:
         return held_out
-    rows = held_out.scored
+    rows = grouped(held_out.scored)
     if rows.labels.ndim == 1:  # so that the halves do not depend on the order of the class folders
         rows = rows.take(rows.labels.argsort(stable=True))
-    return halved(replace(held_out, scored=rows), rows.labels, seed)
+    assert rows.groups is not None
+    return halved(replace(held_out, scored=rows), rows.labels, seed, rows.groups)
 
 
 def fit_and_score(
@@ -152,7 +154,7 @@ def fit_and_score(
     doubts: list[str],
 ) -> tuple[Calibration, Report]:
     """`deployed` is raw logits on unlabelled images. Without calibration rows, the scored ones are cross-fitted."""
-    held_out = held_out.map(lambda part: part.to(this_process().device))
+    held_out = held_out.map(lambda part: grouped(part.to(this_process().device)))
     rows, options, crossed = held_out.parts[0], plan.options, held_out.calibration is None
     with collected_warnings() as fit_doubts:
         own, weights = fit_with_weights(rows, replace(options, target_prior=None))
@@ -165,10 +167,10 @@ def fit_and_score(
     with collected_warnings() as limits:
         if crossed or rows.scores.rows > 1:
             unseen = cross_fitted(rows, options, None if crossed else weights)
-            calibration = calibration.with_rules(*fit_rules(calibration, unseen, rows.labels, plan.levels))
+            calibration = calibration.with_rules(*fit_rules(calibration, unseen, rows, plan.levels))
     logits, rules = unseen if crossed else calibration(held_out.scored.logits), calibration.rules
     if crossed:
-        rules = rules_without_each_row(calibration, unseen, rows.labels, plan.levels, folds_of(rows))
+        rules = rules_without_each_row(calibration, unseen, rows, plan.levels)
 
     def by_method(method: str) -> Tensor:
         other = replace(options, method=method)

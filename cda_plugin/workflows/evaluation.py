@@ -8,6 +8,7 @@ from .._core.errors import InputError, collected_warnings
 from .._core.files import staged_folder
 from .._core.process import this_process
 from ..calibration import Calibration
+from ..calibration.repeats import grouped
 from ..data.batches import Batching
 from ..data.roles import Roles, held_out_splits
 from ..data.sources import DataSource
@@ -41,7 +42,7 @@ def evaluate(config: EvaluateConfig) -> Report | None:
         with collected_warnings() as doubts:
             check_matching(held_out.parts)
         held_out = replace(held_out, scored=_not_fitted(held_out.scored, calibration))
-        on_device = held_out.map(lambda part: part.to(process.device))
+        on_device = held_out.map(lambda part: grouped(part.to(process.device)))
         report = measured(classifier, on_device, calibration, prior, scoring).warning(doubts)
         if folder is not None:
             write_predictions(folder / FILE_NAME, held_out)

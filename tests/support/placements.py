@@ -59,6 +59,12 @@ def mixing(multi_label, device):
     return calibration.probabilities(logits), cda.cross_fit(logits, labels, None, "bcts", None, multi_label)
 
 
+def repeats(classes, device):
+    logits, labels, _ = entangled_logits(100, classes)
+    logits, labels = logits.repeat(3, 1).to(device), labels.repeat(3).to(device)
+    return cda.fit_calibration(logits, labels).probabilities(logits), cda.cross_fit(logits, labels, None, "ts")
+
+
 def decision(name, labels, device):
     logits = LOGITS.to(device)
     rule = getattr(cda, name)(logits=logits, labels=labels.to(device))
@@ -117,6 +123,7 @@ JOBS = {
         for labels in ((LABELS, HOT) if entry.serves_sigmoids else (LABELS,))
     },
     **{f"mixing {several}": partial(mixing, several) for several in (False, True)},
+    **{f"repeats {classes}": partial(repeats, classes) for classes in (4, 12)},
     **{name: partial(decision, name, LABELS) for name in ("fit_shortlist", "fit_acceptance")},
     "fit_tag_thresholds": partial(decision, "fit_tag_thresholds", HOT),
     "target_prior": weighed,
