@@ -43,16 +43,24 @@ def related_logits(rows: int, classes: int, seed: int = 0, rank: int = 256) -> t
     return torch.addmm(counts.log() - means.square().sum(1) / 2, features, means.T), labels, counts
 
 
-def seconds(work: Callable[[], object], budget: float = 1.5) -> float:
-    """The median of the runs that fit in `budget` seconds, and of at least three. Warm up first."""
+def seconds(work: Callable[[], object], budget: float = 1.5, runs: int = 3) -> float:
+    """The median of the runs that fit in `budget` seconds, and of at least so many `runs`. Warm up first."""
     times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
+    while len(times) < runs or sum(times) < budget:
         start = time.perf_counter()
         work()
         if torch.cuda.is_available():
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def seconds_in_turn(works: dict[str, Callable[[], object]], budget: float = 6) -> dict[str, float]:
+    """Short turns, so that a slow spell of the machine falls on every side."""
+    turns, start = [], time.perf_counter()
+    while len(turns) < 3 or time.perf_counter() - start < budget:
+        turns.append([seconds(work, 0.1, runs=1) for work in works.values()])
+    return dict(zip(works, map(statistics.median, zip(*turns, strict=True)), strict=True))
 
 
 def with_peak_memory(work: Callable[[], Any]) -> tuple[Any, int]:

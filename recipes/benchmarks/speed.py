@@ -19,7 +19,7 @@ import numpy as np
 import peers
 import torch
 import torch.nn.functional as F
-from common import print_table, realistic_logits, related_logits, seconds, with_peak_memory, written
+from common import print_table, realistic_logits, related_logits, seconds, seconds_in_turn, with_peak_memory, written
 from PIL import Image
 from scipy.special import softmax
 from sklearn.metrics import average_precision_score
@@ -49,8 +49,8 @@ class Race:
             mine, theirs = (self.answer(results[who][0]) for who in ("ours", name))
             if not (self.may_be_lower and mine < theirs):
                 np.testing.assert_allclose(mine, theirs, self.tolerance, 1e-6)
-        ours, times = seconds(self.ours), {name: seconds(run) for name, run in self.peers.items()}
-        peer = min(times, key=times.__getitem__)
+        times = seconds_in_turn({"ours": self.ours, **self.peers})
+        ours, peer = times["ours"], min(self.peers, key=times.__getitem__)
         memory = (f"{results[name][1] >> 20} MiB" for name in ("ours", peer))
         return [self.work, written(ours), peer, written(times[peer]), f"{times[peer] / ours:.1f}x", *memory]
 
