@@ -21,7 +21,8 @@ def assert_shows(printed, shown):
     for line in filter(None, (" ".join(line.split()) for line in shown.replace("...", "").splitlines())):
         found = next((each for each in waiting if NUMBER.sub("#", each) == NUMBER.sub("#", line)), None)
         assert found is not None, f"{line!r} is not in:\n{printed}"
-        assert [*map(float, NUMBER.findall(found))] == pytest.approx([*map(float, NUMBER.findall(line))], rel=0.03)
+        # Other library versions move the logits a little, and ECE jumps when a row crosses a bin's edge.
+        assert [*map(float, NUMBER.findall(found))] == pytest.approx([*map(float, NUMBER.findall(line))], rel=0.05)
 
 
 def test_the_tutorial(shared_data, hub, tmp_path):
