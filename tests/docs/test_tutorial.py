@@ -22,7 +22,8 @@ def assert_shows(printed, shown):
         found = next((each for each in waiting if NUMBER.sub("#", each) == NUMBER.sub("#", line)), None)
         assert found is not None, f"{line!r} is not in:\n{printed}"
         # Other library versions move the logits a little, and ECE jumps when a row crosses a bin's edge.
-        assert [*map(float, NUMBER.findall(found))] == pytest.approx([*map(float, NUMBER.findall(line))], rel=0.05)
+        slack = 0.05 if "ECE" in line else 0.03
+        assert [*map(float, NUMBER.findall(found))] == pytest.approx([*map(float, NUMBER.findall(line))], rel=slack)
 
 
 def test_the_tutorial(shared_data, hub, tmp_path):
