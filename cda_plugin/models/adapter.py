@@ -56,7 +56,7 @@ class Adapter(ABC):
 
     def preprocess(self, images: list[Image.Image]) -> Inputs:
         """The model's own evaluation preprocessing."""
-        return self.collate([self.prepare(image) for image in images])
+        return self.normalized(self.collate([self.prepare(image) for image in images]))
 
     @abstractmethod
     def prepare(self, image: Image.Image) -> Any:
@@ -64,6 +64,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def collate(self, prepared: list[Any]) -> Inputs: ...
+
+    def normalized(self, collated: Any) -> Inputs:
+        """Its last part, which runs on the model's device, so that a batch travels there as bytes."""
+        return collated
 
     @abstractmethod
     def with_weights(self, state: dict[str, Tensor], arguments: dict[str, Any]) -> "Adapter":

@@ -18,7 +18,7 @@ from ..data.batches import Batch, Batching, Reader
 from ..data.loaders import Loader
 from ..data.split import Split
 from ..task import HeldOut, LabelMap, Labels, Predictions, Task, match
-from .adapter import Inputs, logits_for
+from .adapter import Inputs, inputs_for, logits_for
 from .classifier import Classifier
 from .pacing import Pacer, usual_size
 from .probing import evaluating
@@ -97,11 +97,16 @@ def forward_batches(
     else:
         reader = Reader(rows, classifier.library, batching.batch_size or _rows_to_read(classifier, batching), tolerant)
         batches, size = reader.batches(batching), usual_size(batching)
+
+    def placed(inputs: Inputs) -> Inputs:
+        inputs = inputs_for(classifier.model, inputs)  # a GPU changes their memory format far faster than a CPU
+        return inputs if isinstance(rows, Loader) else classifier.library.normalized(inputs)
+
     pacer = Pacer(forward or partial(logits_for, classifier.model), batching, size, total or math.inf)
     quiet: dict[str, Any] = {} if batching.process.is_main else {"disable": True}
     with evaluating(classifier.model), tqdm(None, rows.name, total, leave=False, unit="image", **quiet) as bar:
         for batch in batches:
-            values = None if batch.inputs is None else pacer(batch.inputs)
+            values = None if batch.inputs is None else pacer(placed(batch.inputs))
             bar.update(0 if values is None else len(values))
             yield values, batch
 

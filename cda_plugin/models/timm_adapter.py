@@ -42,8 +42,11 @@ class TimmAdapter(Adapter):
         return self._resize(image.convert("L") if self._pixels.mean.numel() == 1 else image)
 
     def collate(self, prepared: list[np.ndarray]) -> Tensor:
-        mean, std = (values[:, None, None] for values in (self._pixels.mean, self._pixels.std))
-        return torch.from_numpy(np.stack(prepared)).float().div_(255).sub_(mean).div_(std)
+        return torch.from_numpy(np.stack(prepared))
+
+    def normalized(self, collated: Tensor) -> Tensor:
+        mean, std = torch.stack([self._pixels.mean, self._pixels.std])[..., None, None].to(collated.device)
+        return collated.float().div_(255).sub_(mean).div_(std)
 
     @cached_property
     def _pixels(self) -> Pixels:

@@ -36,18 +36,21 @@ class Augmentation:
 
 def augmented_images(student: Classifier, train: Split, augmentation: Augmentation, batching: Batching) -> Lessons:
     pixels, device = student.library.pixels(), batching.process.device
-    if max(pixels.size) <= SMALL_IMAGE_SIDE and augmentation.auto_augment is None:
+    small = max(pixels.size) <= SMALL_IMAGE_SIDE
+    if small and augmentation.auto_augment is None:
 
         def as_bytes(inputs: Inputs) -> Tensor:
             batch = inputs if isinstance(inputs, Tensor) else inputs["pixel_values"]
-            return ((batch.permute(0, 2, 3, 1) * pixels.std + pixels.mean) * 255).round().clamp(0, 255).byte()
+            mean, std = pixels.mean.to(batch.device), pixels.std.to(batch.device)
+            return ((batch.permute(0, 2, 3, 1) * std + mean) * 255).round().clamp(0, 255).byte()
 
         images = forward_pass(student, train, replace(batching, batch_size=256), as_bytes).values.to(device)
         return Lessons(
             student.model, SmallImages(images, pixels.mean, pixels.std, augmentation.crop_padding, augmentation.flip)
         )
 
-    from timm.data import create_transform
+    from timm.data import create_transform, str_to_interp_mode
+    from torchvision.transforms import RandomCrop, Resize
 
     with explained(
         f"auto_augment is {augmentation.auto_augment!r}",
@@ -65,6 +68,9 @@ def augmented_images(student: Classifier, train: Split, augmentation: Augmentati
             mean=tuple(pixels.mean.tolist()),
             std=tuple(pixels.std.tolist()),
         )
+    if small:  # timm starts with a resized crop, which would leave a few pixels of these
+        resize = Resize(max(pixels.size), str_to_interp_mode(pixels.interpolation))
+        transform.transforms[:1] = resize, RandomCrop(pixels.size, augmentation.crop_padding)
     shortest_side = round(max(pixels.size) * (_WIDEST_CROP / augmentation.smallest_crop) ** 0.5)
     return Lessons(
         student.model,

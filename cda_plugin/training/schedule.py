@@ -73,7 +73,7 @@ class Optimisation:
         ):
             optimizer = create_optimizer_v2(module, self.optimizer, self.lr, self.weight_decay, self.momentum)
         for group in optimizer.param_groups if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) else ():
-            if all(weight.is_cpu for weight in group["params"]):  # there the default makes several passes a tensor
+            if all(weight.is_cpu or weight.is_cuda for weight in group["params"]):  # the default makes several passes
                 group.update(fused=True, foreach=None)
         return optimizer, create_scheduler_v2(
             optimizer,

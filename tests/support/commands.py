@@ -18,7 +18,8 @@ def cda(*arguments):
 
 
 def environment():
-    return os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "tests")}
+    paths = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+    return os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(paths)}
 
 
 def python(*arguments, processes=1, **variables):
