@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .errors import InputError
-from .kernels import chunk_size, column_sums, joined
+from .kernels import joined, positive_counts, row_chunks
 from .scores import IGNORE_INDEX, Scores
 from .tensors import ArrayLike, as_tensor, cast
 
@@ -108,8 +108,7 @@ def checked_labels(labels: Tensor, classes: int = MAX_CLASSES) -> Tensor:
 def _labels_and_gaps(labels: Tensor, classes: int) -> tuple[Tensor, bool]:
     hot = labels.ndim == 2
     if labels.is_floating_point():
-        parts = labels.split(max(1, chunk_size(labels.device) // max(1, labels[:1].numel())))
-        labels = torch.cat([_whole_numbers(part, torch.int16 if hot else torch.long) for part in parts])
+        labels = torch.cat([_whole_numbers(part, torch.int16 if hot else torch.long) for part in row_chunks(labels)])
     elif labels.dtype == torch.bool or not hot:
         labels = cast(labels, torch.int8 if hot else torch.long)
     low, high = map(int, labels.aminmax()) if labels.numel() else (0, 0)
@@ -143,10 +142,9 @@ def rarest_labels(labels: Tensor) -> Tensor:
     """One class for each row: its own, or the place by rarity of a multi-hot row's rarest label, or -1."""
     if labels.ndim == 1:
         return labels
-    parts = labels.split(max(1, chunk_size(labels.device) // labels.shape[1]))
-    by_rarity = torch.stack([column_sums(part.float().relu()) for part in parts]).sum(0).argsort(stable=True)
+    by_rarity = positive_counts(labels).argsort(stable=True)
     worth = (len(by_rarity) - by_rarity.argsort()).float()
-    best = joined((part.float().mul(worth).amax(1) for part in parts), len(labels))
+    best = joined((part.float().mul(worth).amax(1) for part in row_chunks(labels)), len(labels))
     return (len(by_rarity) - best.long()).where(best > 0, -1)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 import numpy as np
 import torch
@@ -49,6 +50,15 @@ def column_sums(matrix: Tensor) -> Tensor:
     even = len(matrix) - len(matrix) % bands
     sums = matrix[:even].unflatten(0, (bands, even // bands)).sum(1).sum(0)
     return sums if even == len(matrix) else sums + matrix[even:].sum(0)
+
+
+def row_chunks(matrix: Tensor) -> tuple[Tensor, ...]:
+    return matrix.split(max(1, chunk_size(matrix.device) // max(1, matrix[:1].numel())))
+
+
+def positive_counts(hot: Tensor) -> Tensor:
+    """How many rows have each label, of multi-hot rows."""
+    return reduce(torch.add, (column_sums(part.float().relu()).long() for part in row_chunks(hot)))
 
 
 def sigmoid_nll(logits: Tensor, labels: Tensor) -> Tensor:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from .kernels import argsort, chunk_size, column_sums, flat_positions_above, joined, row_argmax
+from .kernels import argsort, chunk_size, flat_positions_above, joined, positive_counts, row_argmax
 from .tensors import cast, working_dtype
 
 IGNORE_INDEX = -100
@@ -164,7 +164,4 @@ class Scores:
 
     @cached_property
     def label_counts(self) -> Tensor:
-        if self.multi_label:
-            parts = (column_sums(self.labels[rows].float().relu()).long() for rows in self.row_slices())
-            return reduce(torch.add, parts)
-        return torch.bincount(self.labels, minlength=self.classes)
+        return positive_counts(self.labels) if self.multi_label else self.labels.bincount(minlength=self.classes)

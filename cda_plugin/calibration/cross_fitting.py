@@ -21,7 +21,9 @@ def cross_fitted(predictions: Predictions, options: FitOptions, weights: list[fl
     predictions, options = grouped(predictions), options.for_task(predictions.task)
     logits, folds = predictions.logits, folds_of(predictions)
     if not folds.any():
-        raise InputError("There is one labelled row, so none is left to fit on without it. Add rows.")
+        raise InputError(
+            "There is one labelled row, or only repeats of one, so none is left to fit on without it. Add rows."
+        )
     calibrated = torch.empty(logits.shape, dtype=working_dtype(logits), device=logits.device)
     with collected_warnings():  # the fit on all rows gives those that matter
         for fold in range(int(folds.max()) + 1):

@@ -97,7 +97,7 @@ def frequency_chart(report: Report, view: View) -> Chart:
             [(np.median(x[b]), np.nanmean(values[b])) for b in bands if np.isfinite(values[b]).any()], (-1, 2)
         )
         trend = Marks("dashed" if name == "precision" else "line", means[:, 0], means[:, 1], colour, title)
-        marks += [Marks("dots", x, values, colour), trend]
+        marks += [Marks("dots", x, values, colour, size=2 if len(bands) == len(x) else 1), trend]  # or it hides them
         ends += (
             [f"{title} runs from {means[0, 1]:.0%} at the left to {means[-1, 1]:.0%} at the right."]
             if len(means)

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +35,16 @@ def wall_time(*arguments: object) -> float:
 
 def write_jpegs(folder: Path, count: int, classes: int, size: tuple[int, int] = (500, 375)) -> Path:
     """Smooth noise, in folders that are named as ImageNet's are."""
-    rng, names = np.random.default_rng(count), ImageNetInfo().label_names()
-    for number in range(count):
+    noise = np.random.default_rng(count).integers(256, size=(count, 24, 32, 3), dtype=np.uint8)
+    names = ImageNetInfo().label_names()
+
+    def write(number: int) -> None:
         file = folder / names[number % classes] / f"{number:05}.jpg"
         file.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(rng.integers(256, size=(24, 32, 3), dtype=np.uint8)).resize(size).save(file)
+        Image.fromarray(noise[number]).resize(size).save(file)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, range(count)))
     return folder
 
 

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ WORKERS = 0 if DEVICE == "cpu" else 8
 
 
 def pretrained(name: str) -> tuple[torch.nn.Module, Callable[[Any], torch.Tensor]]:
-    if name.startswith("timm/"):
+    """`name` is a Hub id or a folder, with `timm/` in it for one of timm's models."""
+    if "timm/" in name:
         import timm
 
-        model = timm.create_model(f"hf-hub:{name}", pretrained=True)
+        model = timm.create_model(f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}", pretrained=True)
         return model.eval().to(DEVICE), timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
