@@ -1,11 +1,11 @@
 """A split's images as a model's inputs, batch by batch and in order."""
 
 import multiprocessing
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count, islice
+from operator import length_hint
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -16,7 +16,7 @@ from .._core.process import Process
 from .images import file_name, image_id, read_image
 from .split import Split
 
-_DECODED_AT_ONCE = 32
+_DECODED_AT_ONCE, _MOST_WORKERS = 32, 16
 
 
 class Preprocessing(Protocol):
@@ -117,12 +117,20 @@ def load_in_order(batches: Any, keys: Any, workers: int | None, device: torch.de
         batches,
         batch_size=None,
         sampler=keys,
-        num_workers=min(8, os.cpu_count() or 1) if ahead and forked else workers or 0,
+        num_workers=_spare_cores(keys) if ahead and forked else workers or 0,
         collate_fn=_unchanged,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or starting a loader would draw from the user's random state
     )
     return _raising(_one_ahead(iter(loader)) if ahead and not forked and isinstance(batches, Reader) else iter(loader))
+
+
+def _spare_cores(keys: Iterable[Any]) -> int:
+    """This accelerator's share of the cores, but for the one that drives it, and no more than there are batches."""
+    from joblib import cpu_count  # it heeds a container's limits
+
+    share = cpu_count() // max(1, torch.accelerator.device_count())
+    return max(1, min(share - 1, length_hint(keys, _MOST_WORKERS), _MOST_WORKERS))
 
 
 def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:

@@ -112,8 +112,8 @@ def forward_batches(
 
 
 def _rows_to_read(classifier: Classifier, batching: Batching) -> int:
-    """As many as the largest batch that could pay: 64 images of 224 pixels on a CPU, and 256 on a GPU."""
+    """As many as the largest batch that could pay: 64 images of 224 pixels on a CPU, and 128 on a GPU."""
     sample = classifier.library.sample_inputs()
     values = sum(part[0].numel() for part in (sample.values() if isinstance(sample, Mapping) else [sample]))
-    budget = _VALUES_TO_READ * (1 if batching.process.device.type == "cpu" else 4)
+    budget = _VALUES_TO_READ * (1 if batching.process.device.type == "cpu" else 2)
     return min(max(2 ** int(math.log2(budget / values)), 16), 512)

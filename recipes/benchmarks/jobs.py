@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from common import print_table, realistic_logits, written
+from loops import DEVICE
 from PIL import Image
 from timm.data import ImageNetInfo
 
@@ -50,7 +51,7 @@ def write_jpegs(folder: Path, count: int, classes: int, size: tuple[int, int] = 
 
 def forward(scratch: Path, models: list[str]) -> None:
     def row(model: str, count: str) -> list[str]:
-        folder = scratch / model
+        folder = scratch / f"{Path(model).name}-{count}"
         images, best = write_jpegs(folder / "data/test", int(count), 100), python(LOOPS, "tune", model).split()
         plain, tuned = (wall_time(LOOPS, "forward", model, images, folder / "loop.npy", *each) for each in ([], best))
         ours = wall_time(*CDA, "calibrate", "--model", model, "--dataset", folder / "data", "--output", folder / "out")
@@ -65,7 +66,7 @@ def forward(scratch: Path, models: list[str]) -> None:
     print_table("`cda calibrate`", header, (row(*each.split("=")) for each in models))
 
 
-def saved(scratch: Path, runs: int = 9) -> None:
+def saved(scratch: Path, runs: int) -> None:
     logits, labels, counts = realistic_logits(10_000, 100)
     np.savez(scratch / "logits.npz", logits=logits, labels=labels, class_counts=counts)
     given = ("--predictions", scratch / "logits.npz", "--output")
@@ -85,7 +86,8 @@ def saved(scratch: Path, runs: int = 9) -> None:
 
 
 def training(scratch: Path, model: str = "resnet18") -> None:
-    """An epoch is what a run of three takes beyond a run of one, halved, so that start-up is left out."""
+    """An epoch's time is from what a longer run takes beyond a run of one, so that start-up is left out."""
+    more, large = (2, 192) if DEVICE == "cpu" else (8, 2560)
 
     def row(size: int, count: int, batch_size: int) -> list[str]:
         data, stored = scratch / f"train-{size}", (size, size) if size <= 64 else (500, 375)
@@ -100,7 +102,7 @@ def training(scratch: Path, model: str = "resnet18") -> None:
             yield wall_time(*CDA, "train", data / "recipe.yaml", *run)
             yield wall_time(LOOPS, "train", model, images, size, batch_size, epochs)
 
-        ours, plain = ((three - one) / 2 for one, three in zip(times(1), times(3), strict=True))
+        ours, plain = ((long - one) / more for one, long in zip(times(1), times(1 + more), strict=True))
         return [
             f"{count:,} at {size} px, batches of {batch_size}",
             written(ours),
@@ -108,15 +110,20 @@ def training(scratch: Path, model: str = "resnet18") -> None:
             f"{plain / ours:.2f}x",
         ]
 
-    rows = (row(*case) for case in ((32, 5120, 64), (224, 192, 32)))
+    rows = (row(*case) for case in ((32, 5120, 64), (224, large, 32)))
     print_table(f"An epoch of `cda train`, {model}", ["Images", "Ours", "A plain timm loop", "Ratio"], rows)
 
 
 if __name__ == "__main__":
-    parts = {"forward": lambda folder: forward(folder, arguments.models), "saved": saved, "training": training}
+    parts = {
+        "forward": lambda folder: forward(folder, arguments.models),
+        "saved": lambda folder: saved(folder, arguments.runs),
+        "training": training,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--runs", type=int, default=9, help="of each command on saved logits")
     arguments = parser.parse_args()
     for name in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch:

@@ -55,7 +55,7 @@ def tune(name: str) -> None:
         images = torch.randn(setting[0], 3, 224, 224).to(DEVICE, memory_format=layout(setting[1]))
         model.to(memory_format=layout(setting[1]))(images)
         start, done = time.perf_counter(), 0
-        while time.perf_counter() - start < 1:
+        while time.perf_counter() - start < (1 if DEVICE == "cpu" else 0.3):
             outputs = model(images)
             done += len(getattr(outputs, "logits", outputs).cpu())
         return (time.perf_counter() - start) / done
