@@ -129,11 +129,13 @@ class Scores:
         else:
             rows, classes = torch.arange(self.rows, device=self.device), self.labels
         order = argsort(classes)
-        return rows[order], classes[order]
+        return rows.index_select(0, order), classes.index_select(0, order)
 
     def positives_in(self, columns: slice) -> tuple[Tensor, Tensor]:
         """`positives` for a block of columns, which are counted from its start."""
         rows, classes = self.positives
+        if columns.stop - columns.start == self.classes:
+            return rows, classes
         first, last = torch.searchsorted(classes, classes.new_tensor([columns.start, columns.stop])).tolist()
         return rows[first:last], classes[first:last] - columns.start
 

@@ -62,7 +62,7 @@ def _from_array(values: ArrayLike, argument: str) -> Tensor:
 
 def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
     """`Tensor.to` takes microseconds even to do nothing, and a small metric calls it a dozen times."""
-    return values if values.dtype == dtype else values.to(dtype)
+    return values if values.dtype == dtype else values.to(dtype=dtype)
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:

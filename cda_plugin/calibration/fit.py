@@ -10,7 +10,7 @@ import torch
 from .._core.checks import check_not_probabilities, score_matrix
 from .._core.errors import InputError, check_choice, listed, warn
 from .._core.scores import MASKED, Scores
-from .._core.tensors import ArrayLike, as_tensor, without_autocast
+from .._core.tensors import ArrayLike, as_tensor, without_autocast, without_bookkeeping
 from ..task import Labels, Predictions, Task
 from ..task.amounts import checked_counts, keyed_amounts, names_in
 from ..task.priors import Prior, checked_prior
@@ -78,10 +78,10 @@ def fit_with_weights(
     scores = (predictions if distinct is None else predictions.take(distinct)).scores
     prior, unobserved = calibration_prior(scores, counts, method.follows_labels)
     likelihood = Likelihood(scores, options.center and not scores.multi_label, unobserved)
-    with without_autocast(scores.device):
-        scale, bias = torch.from_numpy(method.fit(Problem(likelihood, counts, prior, options.gamma))).T
+    with without_autocast(scores.device), without_bookkeeping(scores.values):
+        scale, bias = method.fit(Problem(likelihood, counts, prior, options.gamma)).T
     calibration = Calibration(
-        1 / scale.clamp(min=_SMALLEST_SCALE * scale.abs().max()),
+        1 / scale.clip(min=_SMALLEST_SCALE * abs(scale).max()),
         bias,
         method=method.name,
         center=likelihood.center,

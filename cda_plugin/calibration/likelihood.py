@@ -1,6 +1,6 @@
 """One pass over the logits: the NLL of a map, with its gradient and curvature class by class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.kernels import LOG2_E, column_sums, sigmoid_nll
+from .._core.kernels import LOG2_E, column_sums, rows_of, sigmoid_nll
 from .._core.scores import MASKED, Scores
 from .map import row_means
+
+Chunk = tuple[slice, Tensor, Tensor | None, list[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,22 @@ class Likelihood:
         rows = min(scores.rows, scores.row_slices()[0].stop)
         return torch.empty(3, rows, scores.classes, dtype=scores.dtype, device=scores.device)
 
-    def chunks(self) -> Iterator[tuple[slice, Tensor, Tensor | None, Tensor]]:
+    def chunks(self) -> Iterable[Chunk]:
         """Rows, their centred logits with masked entries set to 0, the mask, and two spare arrays."""
+        return self._only_chunk or self._read_chunks()
+
+    @cached_property
+    def _only_chunk(self) -> list[Chunk]:
+        """Rows that fit one chunk are centred once for all passes."""
+        return list(self._read_chunks()) if len(self.scores.row_slices()) == 1 else []
+
+    def _read_chunks(self) -> Iterator[Chunk]:
         for rows, logits in self.scores.chunks():
-            space = self._workspace[:, : len(logits)]
+            centred, *spare = self._workspace[:, : len(logits)]
             mask = logits <= MASKED if self.scores.has_masks else None
             if self.center:
-                logits = torch.sub(logits, self._row_means[rows], out=space[0])
-            yield rows, logits if mask is None else logits.masked_fill(mask, 0), mask, space[1:]
+                logits = torch.sub(logits, self._row_means[rows], out=centred)
+            yield rows, logits if mask is None else logits.masked_fill(mask, 0), mask, spare
 
     def expand(self, terms: np.ndarray) -> Expansion:
         """Expand around `terms`, which holds a scale and a bias for each class."""
@@ -65,7 +75,7 @@ class Likelihood:
             torch.addcmul(bias, logits, scale, out=mapped)
             if mask is not None:
                 mapped.masked_fill_(mask, -1e30)
-            loss += to_residuals_(mapped, variance, scores.labels[rows]).sum(dtype=torch.float64)
+            loss += to_residuals_(mapped, variance, rows_of(scores.labels, rows)).sum(dtype=torch.float64)
             parts = [column_sums(mapped), column_sums(variance)]
             parts += [column_sums(part.mul_(logits)) for part in (mapped, variance, variance)]
             sums += torch.stack(parts)
@@ -79,13 +89,13 @@ class Likelihood:
 
 def _to_softmax_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:
     """Turn `mapped` into `p - y`, fill `variance` with `p * (1 - p)`, and return each row's loss."""
-    labels = labels[:, None]
+    labels = labels.unsqueeze(1)
     own = mapped.sub_(mapped.amax(1, keepdim=True)).gather(1, labels)
     total = mapped.mul_(LOG2_E).exp2_().sum(1, keepdim=True)
     probs = mapped.mul_(total.reciprocal())
     torch.addcmul(probs, probs, probs, value=-1, out=variance)
-    probs.scatter_(1, labels, probs.gather(1, labels) - 1)
-    return (total.log_() - own)[:, 0]
+    probs.scatter_add_(1, labels, torch.full_like(own, -1))
+    return total.log_().sub_(own)
 
 
 def _to_sigmoid_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The one affine map that every method fits."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,7 @@ from .._core.scores import MASKED
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
 from ..task import Task
-from ..task.priors import Prior, checked_prior
-from .priors import prior_logits
+from ..task.priors import Prior, checked_prior, prior_logits
 from .stored import ADVICE, read_stored, write_stored
 
 _ARRAYS = ("temperature", "bias", "mixing", "prior", "class_counts", "label_counts", "fitted_rows")
@@ -221,7 +221,7 @@ class Calibration(nn.Module):
 
 
 def _checked(values: ArrayLike, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    array = as_tensor(values, name).to(torch.float32, copy=True).to(like.device)
-    if array.shape != shape or not array.isfinite().all():
+    array = as_tensor(values, name).to(dtype=torch.float32, copy=True)
+    if array.shape != shape or not math.isfinite(array.sum(dtype=torch.float64)):
         raise InputError(f"{name} has shape {tuple(array.shape)}. Pass finite values of shape {shape}.")
-    return array
+    return array.to(like.device)

@@ -2,19 +2,17 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._core.scores import Scores
 from ..task.amounts import log_counts
+from .evidence import posterior_mean
 
 # The odds, in nats, by which "these classes were left out" must beat "these classes are rare".
 _BEYOND_LUCK = math.log(100)
-
-
-def prior_logits(prior: Tensor, multi_label: bool) -> Tensor:
-    """What a prior adds to the logits."""
-    return prior.logit() if multi_label else prior.log()
+_POWERS, _STRENGTHS = np.linspace(-1.5, 1.5, 25), np.array([0.25, 1, 4, 16, 64, 256, 1e7])
 
 
 def calibration_prior(scores: Scores, class_counts: Tensor | None, as_seen: bool) -> tuple[Tensor, Tensor | None]:
@@ -58,17 +56,21 @@ def _smoothed(label_counts: Tensor, trend: Tensor | None, observed: Tensor) -> t
     over the power and the concentration. Nine tenths of the prior belief lie on exactly balanced, or like the
     training set.
     """
-    powers = torch.zeros(1) if trend is None else torch.linspace(-1.5, 1.5, 25)
-    log_means = powers[:, None] * (torch.zeros_like(label_counts) if trend is None else trend)
-    means = (log_means - log_means[:, observed].logsumexp(1, keepdim=True)).exp()
-    rows = label_counts.sum()
-    strengths = observed.sum() * torch.tensor([0.25, 1, 4, 16, 64, 256, 1e7], dtype=torch.float64)
-    pseudo = strengths[:, None, None] * means
-    log_evidence = ((pseudo + label_counts).lgamma() - pseudo.lgamma()).sum(2)
-    log_evidence += (strengths.lgamma() - (strengths + rows).lgamma())[:, None]
-    belief = torch.full_like(log_evidence, 1 / log_evidence.numel())
+    seen, counted = label_counts.numpy(), observed.numpy()
+    powers = np.zeros(1) if trend is None else _POWERS
+    means = np.exp(powers[:, None] * (np.zeros_like(seen) if trend is None else (trend - trend.mean()).numpy()))
+    means /= means[:, counted].sum(1, keepdims=True)
+    rows, strengths = seen.sum(), counted.sum() * _STRENGTHS[:, None, None]
+    pseudo = strengths * means
+    log_evidence = _log_rising(pseudo, seen).sum(2) - _log_rising(strengths, rows)[:, 0]
+    belief = np.full_like(log_evidence, 1 / log_evidence.size)
     usual = (powers == 0) | (powers == 1)
-    belief[-1, usual] += 9 / int(usual.sum())
-    joint = (log_evidence + belief.log()).flatten()
-    shares = torch.where(observed, (pseudo + label_counts) / (strengths[:, None, None] + rows), means)
-    return joint.softmax(0) @ shares.flatten(0, 1), float(joint.logsumexp(0))
+    belief[-1, usual] += 9 / usual.sum()
+    shares = np.where(counted, (pseudo + seen) / (strengths + rows), means)
+    mean, evidence = posterior_mean(shares.reshape(-1, len(seen)), log_evidence.ravel(), belief.ravel())
+    return torch.from_numpy(mean), evidence
+
+
+def _log_rising(start: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The log of `start * (start + 1) * ...`, over so many `steps`."""
+    return (torch.from_numpy(start + steps).lgamma_() - torch.from_numpy(start).lgamma()).numpy()

@@ -44,8 +44,10 @@ class Widths:
         return (by_scale + np.outer([self.pivot, 1], [self.pivot, 1]) / self.own[1] ** 2).reshape(-1, 2, 2)
 
     def precision_times(self, point: np.ndarray) -> np.ndarray:
-        shared, own = point[: len(self.shared)], point[len(self.shared) :].reshape(-1, 2)
-        return np.concatenate([shared / self.shared**2, times(self.own_precision, own).ravel()])
+        """Of one point, or of one in each row."""
+        shared, own = point[..., : len(self.shared)], point[..., len(self.shared) :]
+        pulled = times(self.own_precision, own.reshape(*own.shape[:-1], -1, 2))
+        return np.concatenate([shared / self.shared**2, pulled.reshape(own.shape)], -1)
 
 
 @dataclass(frozen=True)
@@ -126,15 +128,17 @@ class Solver:
         return np.concatenate([flat @ self.basis.reshape(len(flat), -1), flat])
 
     def _inverse_curvature_times(self, vector: np.ndarray, widths: Widths) -> np.ndarray:
-        pairs = [(step, change + widths.precision_times(step)) for step, change in self._history[-8:]]
-        pairs = [(step, change) for step, change in pairs if step @ change > 0]
-        weights = []
-        for step, change in reversed(pairs):
-            weights.append(step @ vector / (step @ change))
+        pairs, weights = [], []
+        if self._history:
+            steps, changes = np.array(self._history[-8:]).swapaxes(0, 1)
+            changes = changes + widths.precision_times(steps)
+            pairs = [each for each in zip(steps, changes, (steps * changes).sum(1), strict=True) if each[2] > 0]
+        for step, change, bend in reversed(pairs):
+            weights.append(step @ vector / bend)
             vector = vector - weights[-1] * change
         vector = Arrow.of(self.expansion.curvature, self.basis, widths).solve(vector, widths.shared)
-        for (step, change), weight in zip(pairs, reversed(weights), strict=True):
-            vector = vector + (weight - change @ vector / (step @ change)) * step
+        for (step, change, bend), weight in zip(pairs, reversed(weights), strict=True):
+            vector = vector + (weight - change @ vector / bend) * step
         return vector
 
     def _advance(self, step: np.ndarray, promised: float, widths: Widths, enough: float) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import warn
-from .._core.kernels import LOG2_E
+from .._core.kernels import LOG2_E, rows_of
 from .._core.scores import MASKED, Scores
 
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
@@ -31,20 +31,20 @@ class _Objective:
         scores = self.scores
         moments = self._sigmoid_moments if scores.multi_label else self._softmax_moments
         sums = torch.stack(tuple(scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))))
-        if not scores.multi_label:  # the mean and the variance of the logit, less the label's
-            total, first, second = sums.double() / sums.new_tensor([[1], [inverse * LOG2_E], [(inverse * LOG2_E) ** 2]])
-            mean = first / total
-            sums = torch.stack([mean + self._lead, second / total - mean**2])
-        slope, curvature = sums.mean(1, dtype=torch.float64).tolist()
-        return slope, curvature
+        sums = sums.cpu().numpy().astype(float)
+        if scores.multi_label:
+            return sums[0].mean(), sums[1].mean()
+        # The mean and the variance of the logit, less the label's.
+        (mean, square), unit = sums[1:] / sums[0], inverse * LOG2_E
+        return mean.mean() / unit + self._lead, (square - mean**2).mean() / unit**2
 
     @cached_property
-    def _lead(self) -> Tensor:
-        return self.scores.top - self.scores.at(self.scores.labels)
+    def _lead(self) -> float:
+        return float((self.scores.top - self.scores.at(self.scores.labels)).mean(dtype=torch.float64))
 
     # nansum drops the 0 * -inf of masked classes, and costs no more than sum.
     def _softmax_moments(self, logits: Tensor, rows: slice, inverse: float) -> tuple[Tensor, ...]:
-        gaps = (logits - self.scores.top[rows, None]).mul_(inverse * LOG2_E)
+        gaps = (logits - rows_of(self.scores.top, rows).unsqueeze(1)).mul_(inverse * LOG2_E)
         powers = gaps.exp2() if self.bias is None else torch.add(gaps, self.bias, alpha=LOG2_E).exp2_()
         return powers.sum(1), powers.mul_(gaps).nansum(1), powers.mul_(gaps).nansum(1)
 
@@ -117,9 +117,8 @@ def logit_spread(scores: Scores) -> float:
     for _, chunk in scores.chunks():
         chunk = chunk[:: 1 + chunk.numel() // 4096]
         gaps = (chunk if scores.multi_label else chunk - chunk.amax(1, keepdim=True)).abs()
-        gaps = gaps[(gaps > 0) & (gaps < -MASKED / 2)]
-        if len(gaps):
-            return float(gaps.median())
+        if (median := float(gaps.where((gaps > 0) & (gaps < -MASKED / 2), torch.nan).nanmedian())) > 0:
+            return median
     return 1.0
 
 

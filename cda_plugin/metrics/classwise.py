@@ -34,11 +34,11 @@ class ClassBlock:
 
     @cached_property
     def bases(self) -> Tensor:
-        return 2.0 * torch.arange(self.probs.shape[1], dtype=torch.float64, device=self.probs.device)[:, None]
+        return torch.arange(0, 2 * self.probs.shape[1], 2, dtype=torch.float64, device=self.probs.device)[:, None]
 
     @cached_property
     def _sorted_probs(self) -> Tensor:
-        return self.keys - (self.keys / 2).floor_().mul_(2)
+        return self.keys.sub((self.keys / 2).floor_(), alpha=2)
 
     def width_gaps(self, n_bins: int) -> Tensor:
         """Probability minus hits in each class's equal-width bins: (classes, bins, resamples)."""
@@ -100,9 +100,9 @@ def class_blocks(scores: Scores, confidence: Tensor | None, floor: float, weight
         width = probs.shape[1]
         positions = flat_positions_above(probs.contiguous(), floor * (1 - 1e-6))
         rows = positions.int() // width if probs.numel() < 2**31 else positions // width
-        keys = (positions - rows * width).mul_(2).double().add_(probs.flatten().index_select(0, positions))
+        keys = positions.sub(rows, alpha=width).mul_(2).double().add_(probs.flatten().index_select(0, positions))
         keys, order = weights.sort_(keys)
         hit_rows, hit_columns = scores.positives_in(columns)
-        hit_keys = 2 * hit_columns + probs[hit_rows, hit_columns].double()
+        hit_keys = probs[hit_rows, hit_columns].double().add_(hit_columns, alpha=2)
         sorted_rows = None if order is None else rows[order].long()
         yield ClassBlock(columns, probs, weights, keys, sorted_rows, hit_keys, hit_rows)

@@ -13,6 +13,8 @@ from .binning import TINY, Weights, bin_of
 from .rowwise import RowStats
 
 _GRID = 1024
+_DECAY = (-np.square(np.pi * np.arange(_GRID + 1)) / 2).astype(np.float32)
+"""The log of a unit Gaussian's spectrum."""
 _FIRST_BANDWIDTH, _LEAST_BANDWIDTH, _MOST_STEPS = 0.03, 1e-4, 12
 
 
@@ -73,10 +75,9 @@ def _at_own_bandwidth(residuals: np.ndarray) -> np.ndarray:
     mirrored = np.concatenate([residuals, residuals[:, -2:0:-1]], 1)
     mirrored[:, [0, _GRID]] *= 2
     spectrum = np.fft.rfft(mirrored).real.astype(np.float32)
-    decay = (-np.square(np.pi * np.arange(_GRID + 1)) / 2).astype(np.float32)
 
     def error_at(log_width: np.ndarray) -> np.ndarray:
-        kernel = np.exp(np.maximum(decay * np.exp(2 * log_width)[:, None], -40))
+        kernel = np.exp(np.maximum(_DECAY * np.exp(2 * log_width)[:, None], -40))
         return np.abs(np.fft.irfft(spectrum * kernel)).sum(1) / 2
 
     # Secant steps between logarithms. The error never grows with the bandwidth, which bounds each step.

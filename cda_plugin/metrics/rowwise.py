@@ -87,4 +87,4 @@ class RowStats:
 
 def _binned_gap(forecast: Tensor, outcome: Tensor, weights: Weights, n_bins: int) -> Tensor:
     gaps = weights.by_cell(bin_of(forecast, n_bins), n_bins, forecast.add(outcome, alpha=-1))
-    return gaps.abs_().sum(0).div_(weights.rows)
+    return torch.linalg.vector_norm(gaps, 1, 0).div_(weights.rows)

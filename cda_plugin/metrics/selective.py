@@ -21,9 +21,10 @@ class ByConfidence:
     @classmethod
     def of(cls, confidence: Tensor, correct: Tensor, weights: Weights) -> "ByConfidence":
         order = argsort(-confidence)
-        levels, ties = confidence[order].unique_consecutive(return_counts=True)
+        levels, ties = confidence.index_select(0, order).unique_consecutive(return_counts=True)
         starts = F.pad(ties.cumsum(0), (1, 0))
-        return cls(levels, weights.by_run(starts, order), weights.by_run(starts, order, (~correct)[order].float()))
+        wrong = (~correct).index_select(0, order)
+        return cls(levels, weights.by_run(starts, order), weights.by_run(starts, order, wrong))
 
     def risks(self) -> Tensor:
         return self.wrong.cumsum(0) / self.rows.cumsum(0).clamp(min=TINY)

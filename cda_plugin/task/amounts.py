@@ -1,5 +1,6 @@
 """One amount per class, such as training counts or a prior, put in a task's order."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -59,9 +60,10 @@ def keyed_amounts(amounts: ArrayLike, argument: str) -> tuple[list[Any] | None, 
     if isinstance(amounts, Mapping) or (hasattr(amounts, "items") and hasattr(amounts, "index")):
         keys, amounts = [key for key, _ in amounts.items()], [value for _, value in amounts.items()]
     values = as_tensor(amounts, argument).as_subclass(Tensor).cpu().double().clone()
-    if (bad := ~values.isfinite() | (values < 0)).any():
-        raise InputError(f"{argument} holds {values[bad][0].item()}. Pass finite values of 0 or more.")
-    if not values.any():
+    low, high = map(float, values.aminmax()) if values.numel() else (0, 0)
+    if not 0 <= low <= high < math.inf:
+        raise InputError(f"{argument} holds {low if low < 0 else high}. Pass finite values of 0 or more.")
+    if not high:
         raise InputError(f"{argument} is all zero. Give at least one class a positive value.")
     return keys, values
 
@@ -117,4 +119,4 @@ def frequency(counts: Tensor) -> Tensor:
 
 def log_counts(counts: Tensor) -> Tensor:
     """Log counts, with an empty class counted as half the rarest one."""
-    return counts.clamp(min=counts[counts > 0].min() / 2).log()
+    return counts.clamp(min=counts.where(counts > 0, counts.max()).min() / 2).log()

@@ -32,3 +32,8 @@ def checked_prior(prior: Prior, task: Task) -> Tensor:
     if shares.max() >= 1:
         raise InputError(f"target_prior holds {shares.max().item()}. Pass positive rates below 1.")
     return shares.clamp(NO_SHARE, 1 - 1e-6)
+
+
+def prior_logits(prior: Tensor, multi_label: bool) -> Tensor:
+    """What a prior adds to the logits."""
+    return prior.logit() if multi_label else prior.log()

@@ -46,10 +46,11 @@ def related_logits(rows: int, classes: int, seed: int = 0, rank: int = 256) -> t
 def seconds(work: Callable[[], object], budget: float = 1.5, runs: int = 3) -> float:
     """The median of the runs that fit in `budget` seconds, and of at least so many `runs`. Warm up first."""
     times: list[float] = []
-    while len(times) < runs or sum(times) < budget:
+    on_gpu, end = torch.cuda.is_available(), time.perf_counter() + budget
+    while len(times) < runs or time.perf_counter() < end:
         start = time.perf_counter()
         work()
-        if torch.cuda.is_available():
+        if on_gpu:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times)

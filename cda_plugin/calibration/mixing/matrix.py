@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ..._core.kernels import joined
 from ..._core.scores import MASKED, Scores
+from ...task.priors import prior_logits
 from ..folds import FOLDS, ranks_in_class
 from ..map import Calibration, centred
-from ..priors import prior_logits
 from .candidates import Linear, Moments, discriminants, regressions, weighted_sum, with_equal_lengths
 from .stacking import Fold, stacking_weights
 from .targets import RULED_OUT, Targets
