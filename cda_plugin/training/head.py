@@ -6,6 +6,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 
+from .._core.tensors import as_tensor
 from ..data.cuts import halved
 from ..data.split import Split
 from ..task import HeldOut, Predictions, Task
@@ -16,7 +17,7 @@ from .solver import solve_head
 def solve_(backbone: Backbone, train: Split, task: Task, accelerator: Accelerator) -> Predictions:
     """Set the model's head, and return the training rows' out-of-fold predictions."""
     with accelerator.autocast():
-        features = backbone.features(train)
+        features = as_tensor(backbone.features(train), "features")  # the solver needs a device with float64
     labels = train.labels(task)
     head, rows, logits = solve_head(features, labels.to(features.device), task.classes)
     backbone.set_head_(head, features)

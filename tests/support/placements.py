@@ -4,20 +4,25 @@ As a script, it sets the test device up and prints each job whose answer there i
 """
 
 import json
+import os
 import sys
 import tempfile
 import traceback
 import warnings
 from functools import partial
+from pathlib import Path
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_map
 
 import cda_plugin as cda
+from cda_plugin._core.process import this_process
 from cda_plugin.calibration.methods import METHODS
 from cda_plugin.losses.registry import LOSSES
-from support.data import entangled_logits, long_tailed_logits, swatch_split
-from support.models import palette, palette_model, palette_processor, stock_probabilities
+from support.commands import reported
+from support.data import entangled_logits, long_tailed_logits, swatch_split, write_image_folder
+from support.models import palette, palette_model, palette_processor, save_colour_model, stock_probabilities
 
 LOGITS, LABELS, COUNTS = long_tailed_logits(300, 5)
 LABELS[:3] = -100
@@ -99,6 +104,26 @@ def wrapper(form, device):
     return exported, [(output.loss, output.logits.softmax(1)) for output in outputs]
 
 
+def commands(device):
+    """A head is solved, a student learns from it, and that is calibrated again and answers."""
+    from accelerate.state import AcceleratorState
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    with tempfile.TemporaryDirectory() as name, mock.patch.dict(os.environ, ACCELERATE_TORCH_DEVICE=str(device)):
+        folder = Path(name)
+        data = ["--dataset", write_image_folder(folder / "data")]
+        common = [*data, "image_size=16", "method=ts", "workers=0", "cache_features=false"]
+        teacher = save_colour_model(folder / "colours", ["dog", "eel", "cat"])
+        student = ["model=test_vit", "mode=scratch", "optimizer=momentum", "max_steps=2", "--teacher", folder / "head"]
+        reports = [
+            reported("train", folder / "head", "pretrained", f"model={teacher}", *common),
+            reported("distill", folder / "student", "student", *student, *common),
+            reported("calibrate", folder / "again", "--model", folder / "student/model", *data),
+        ]
+        assert this_process().device == device
+    return [[report[side]["nll"] for side in ("before", "after")] for report in reports]
+
+
 def trainer_metrics(device):
     return cda.TrainerMetrics(COUNTS.to(device))((LOGITS.to(device), LABELS.to(device)))
 
@@ -129,6 +154,7 @@ JOBS = {
     "target_prior": weighed,
     **{f"wrapper on {form}": partial(wrapper, form) for form in ("images", "tensors")},
     "count_classes": lambda device: [cda.count_classes(each.to(device)).tolist() for each in (LABELS, HOT)],
+    "commands": commands,
     "TrainerMetrics": trainer_metrics,
 }
 
