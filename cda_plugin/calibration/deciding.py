@@ -34,9 +34,11 @@ def fit_rules(calibration: Calibration, unseen: Tensor, rows: Predictions, level
     if calibration.multi_label:
         has_positives = bool((labels == 1).any())
         return [fit_tag_thresholds(logits=unseen, labels=labels, precision=levels.precision)] if has_positives else []
+    aims = {"precision": levels.precision or 0.95, "confidence": levels.confidence}
+    moved_to = None if calibration.prior_source == "calibration" else calibration.prior
     return [
         fit_shortlist(logits=unseen, labels=labels, coverage=levels.coverage, target_prior=calibration.prior),
-        fit_acceptance(logits=unseen, labels=labels, precision=levels.precision or 0.95, confidence=levels.confidence),
+        fit_acceptance(logits=unseen, labels=labels, target_prior=moved_to, **aims),
     ]
 
 

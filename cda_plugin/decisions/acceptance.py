@@ -11,7 +11,10 @@ from torch import Tensor
 
 from .._core.checks import softmax_scores
 from .._core.errors import warn
+from .._core.scores import Scores
 from .._core.tensors import ArrayLike
+from ..task import Task
+from ..task.priors import Prior, checked_prior
 from .rules import NEVER, Acceptance, check_level
 
 # From strict to loose, and fixed before any row is seen. The first is as near 1 as float32 can tell apart.
@@ -26,14 +29,16 @@ def fit_acceptance(
     labels: ArrayLike,
     precision: float = 0.95,
     confidence: float = 0.9,
+    target_prior: Prior = None,
 ) -> Acceptance:
     """A rule that accepts as many answers as it can while, with this `confidence`, `precision` of them are right.
 
-    That holds over all accepted rows together, for data with the class mix of these rows. Where they cannot show
-    it, nothing is accepted, and `settings["rows_needed"]` estimates how many could.
+    That holds over all accepted rows together. Where these rows cannot show it, nothing is accepted, and
+    `settings["rows_needed"]` estimates how many could.
 
     Args:
         logits, probs: Calibrated scores of rows that the calibration did not see, such as `cross_fit` gives.
+        target_prior: The class mix that the promise is for. None means that of these rows.
 
     >>> accept = fit_acceptance(probs=[[0.99, 0.01]] * 80 + [[0.6, 0.4]] * 40, labels=[0] * 100 + [1] * 20)
     >>> accept(probs=[[0.95, 0.05], [0.55, 0.45]]).tolist()
@@ -44,18 +49,38 @@ def fit_acceptance(
     scores = softmax_scores(logits, probs, labels, "Accepting answers")
     top, wrong = scores.probability_of(scores.predicted).cpu(), (scores.predicted != scores.labels).cpu()
     first_reached = torch.bucketize(-top, -_THRESHOLDS.to(top))
-    rows, errors, expected = (
-        first_reached.bincount(values.double(), len(_THRESHOLDS) + 1)[:-1].cumsum(0)
-        for values in (torch.ones_like(top), wrong, 1 - top)
+    weights = _row_weights(scores, target_prior)
+    rows, errors, squares, expected = (
+        first_reached.bincount(weights * values, len(_THRESHOLDS) + 1)[:-1].cumsum(0)
+        for values in (1, wrong, weights * wrong, 1 - top)
     )
-    chances = _binomial_tail(errors, rows, 1 - precision)
+    # Weighed rows count in units of a typical error, were there one more of the heaviest (Fay and Feuer, 1997).
+    unit = (squares + 1) / (errors + 1)
+    tried, failed = rows / unit, errors / unit
+    below, above = (_binomial_tail(whole, tried, 1 - precision) for whole in (failed.floor(), failed.ceil()))
+    chances = below.lerp(above, failed.frac())
     passed = [_last_passed(chances, start, risk) for start, risk in _starts(rows, expected, precision, 1 - confidence)]
     settings: dict[str, Any] = {"precision": float(precision), "confidence": float(confidence)}
+    if weights.min() < 1:
+        settings["weighed"] = True
     if max(passed, default=-1) >= 0:
         return Acceptance(_THRESHOLDS[max(passed)].repeat(scores.classes), settings)
-    settings["rows_needed"] = _rows_needed(rows, errors, precision, confidence)
+    settings["rows_needed"] = _rows_needed(tried, failed, scores.rows, precision, confidence)
     warn(why_none_is_accepted(settings))
     return Acceptance(torch.full([scores.classes], NEVER), settings)
+
+
+def _row_weights(scores: Scores, target_prior: Prior) -> Tensor:
+    """What gives each class its share. The heaviest row weighs 1."""
+    counts = scores.label_counts.cpu().double()
+    shares = counts if target_prior is None else checked_prior(target_prior, Task.of(scores.classes))
+    weights = (shares / counts)[scores.labels.cpu()]
+    return (weights / weights.max()).round(decimals=5)  # or a float32 prior would set equal weights apart
+
+
+def promised_mix(settings: Mapping[str, Any]) -> str:
+    whose = "that the probabilities are meant for" if settings.get("weighed") else "of the calibration rows"
+    return f"data with the class mix {whose}"
 
 
 def why_none_is_accepted(settings: Mapping[str, Any]) -> str:
@@ -109,12 +134,12 @@ def _binomial_tail(errors: Tensor, rows: Tensor, rate: float) -> Tensor:
     return tails
 
 
-def _rows_needed(rows: Tensor, errors: Tensor, precision: float, confidence: float) -> int | None:
-    """How many rows like these would pass at the best threshold. None if none is precise enough."""
+def _rows_needed(rows: Tensor, errors: Tensor, given: int, precision: float, confidence: float) -> int | None:
+    """How many rows like the `given` ones would pass at the best threshold. None if none is precise enough."""
     rate, seen = 1 - precision, errors / rows
     if not (hopeful := seen < rate).any():
         return None
     usual = NormalDist().inv_cdf(confidence) ** 2 * rate * precision / (rate - seen).square()
     accepted = usual.clamp(min=_flawless_rows(precision, 1 - confidence))
     factor = float((accepted / rows)[hopeful].min())
-    return math.ceil(float(rows[-1]) * (factor if factor > 1 else 2) - 1e-9)
+    return math.ceil(given * (factor if factor > 1 else 2) - 1e-9)

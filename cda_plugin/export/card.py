@@ -8,7 +8,7 @@ from typing import Any
 
 from ..calibration import Calibration
 from ..decisions import Rule
-from ..decisions.acceptance import why_none_is_accepted
+from ..decisions.acceptance import promised_mix, why_none_is_accepted
 from ..models.credit import Credit
 
 _PRIORS = {
@@ -66,7 +66,7 @@ def describe_rule(rule: Rule) -> str:
         return why_none_is_accepted(rule.settings)
     if rule.name == "acceptance":
         promise = f"a precision of {aims['precision']} with {aims['confidence']} confidence"
-        return f"Accepted answers are set to reach {promise}, on data with the class mix of the calibration rows."
+        return f"Accepted answers are set to reach {promise}, on {promised_mix(rule.settings)}."
     wanted = [f"a {name} of {level}" for name, level in aims.items()] or [f"the best {rule.settings['average']}-F1"]
     return f"Tag thresholds are set for {wanted[0]}."
 

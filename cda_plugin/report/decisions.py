@@ -1,4 +1,4 @@
-"""How the decision rules fare on the scored rows. These figures count each row once."""
+"""How the decision rules fare on the scored rows. Only acceptance, whose promise is for a class mix, weighs them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -53,13 +53,18 @@ def _shortlist(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str,
 def _acceptance(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str, Any]]:
     """Groups go by the class that was answered."""
     scores, accepted = answers.scores, answers.decided("acceptance")
-    correct = scores.predicted == scores.labels
+    correct, weights = scores.predicted == scores.labels, answers.weights.base
+    weights = torch.ones_like(correct, dtype=torch.float64) if weights is None else weights
     for members in class_sets:
-        rows = members[scores.predicted]
-        right = correct[rows & accepted]
-        precision = _mean(right)
-        interval = None if precision is None else wilson(precision, len(right))
-        yield {"accepted": _mean(accepted[rows]), "precision": precision, "precision_interval": interval}
+        answered = weights * members[scores.predicted]
+        taken = answered * accepted
+        precision, share = _share(correct, taken), _share(accepted, answered)
+        interval = None if precision is None else wilson(precision, float(taken.sum() ** 2 / taken.square().sum()))
+        yield {"accepted": share, "precision": precision, "precision_interval": interval}
+
+
+def _share(true: Tensor, weights: Tensor) -> float | None:
+    return float((weights * true).sum() / weights.sum()) if weights.any() else None
 
 
 def _tags(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str, Any]]:
@@ -73,7 +78,7 @@ def _curve(answers: Answers) -> dict[str, list[float]]:
     """Precision against the share accepted, from the most confident answers down."""
     scores = answers.scores
     ranked = ByConfidence.of(
-        scores.probability_of(scores.predicted), scores.predicted == scores.labels, Weights(scores.rows)
+        scores.probability_of(scores.predicted), scores.predicted == scores.labels, answers.weights
     )
     shares = ranked.rows[:, 0].cumsum(0) / scores.rows
     shown = torch.searchsorted(shares, torch.linspace(0.01, 1 - 1e-6, _CURVE_POINTS).to(shares)).unique()

@@ -122,7 +122,7 @@ def decision_tables(report: Report) -> list[Table]:
         ),
         "acceptance": (
             "Answers accepted unchecked",
-            "The promise is for all accepted answers together, on the calibration rows' class mix, not for each group.",
+            "The promise is for all accepted answers together, not for each group.",
             ["Share accepted", "Precision"],
             lambda of: [_share(of["accepted"]), _share(of["precision"], of["precision_interval"])],
         ),

@@ -125,6 +125,29 @@ def shortfalls(draws: int = 200) -> None:
     print_table(f"Precision 0.95, {draws} draws", header, (row(*each) for each in product((300, 5000), (0.5, 1, 3))))
 
 
+def shifted_shortfalls(draws: int = 200) -> None:
+    """Long-tailed rows, a model that is worse on the rare classes, and a promise for equal classes."""
+
+    def drawn(rows: int, classes: int, ratio: float) -> tuple[Tensor, Tensor]:
+        labels = torch.multinomial(ratio ** -torch.linspace(0, 1, classes), rows, True)
+        lead = torch.linspace(3.5, 1.8, classes)[labels, None] * F.one_hot(labels, classes)
+        return 2.5 * (torch.randn(rows, classes) + lead), labels
+
+    def cell(rows: int, classes: int, ratio: float, prior: str | None) -> str:
+        torch.manual_seed(0)
+        (test, truth), found = drawn(200_000, classes, 1), []
+        stated, right = test.softmax(1).amax(1), (test.argmax(1) == truth).double()
+        for logits, labels in (drawn(rows, classes, ratio) for _ in range(draws)):
+            accepted = stated >= cda.fit_acceptance(logits=logits, labels=labels, target_prior=prior).thresholds[0]
+            found.append([right[accepted].mean() < 0.95, accepted.double().mean()])
+        return " / ".join(f"{100 * each:.1f}" for each in np.mean(found, 0))
+
+    cases = ((1000, 10, 3), (5000, 2, 50), (3000, 10, 100), (20_000, 10, 100))
+    rows = ([*case, cell(*case, None), cell(*case, "uniform")] for case in cases)
+    header = ["Rows", "Classes", "Ratio", "Without a target prior", "With it"]
+    print_table(f"Draws that fall short % / accepted %, of {draws}", header, rows)
+
+
 def tags(data: Path) -> None:
     def row(head: str, case: Case) -> list[str]:
         def f1(logits: Tensor, labels: Tensor, threshold: object, average: str = "micro") -> float:
@@ -157,5 +180,6 @@ if __name__ == "__main__":
     folder, count = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 20
     tags(folder)
     shortfalls()
+    shifted_shortfalls()
     acceptance(folder, count)
     shortlists(folder, count)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from scipy.stats import binom
-from support.data import calibrated_logits
+from support.data import calibrated_logits, hard_tail_logits
 
 import cda_plugin as cda
 from cda_plugin.decisions.acceptance import _binomial_tail
@@ -50,3 +50,28 @@ def test_one_confident_error_does_not_end_the_search():
     surest = logits.softmax(1).amax(1).topk(3).indices
     labels[surest] = logits[surest].argmin(1)
     assert cda.fit_acceptance(logits=logits, labels=labels)(logits=logits).float().mean() > 0.4
+
+
+@pytest.mark.filterwarnings("ignore::cda_plugin.CalibrationWarning")
+@pytest.mark.parametrize(("classes", "ratio", "rows"), [(2, 50, 5000), (10, 3, 1000), (10, 30, 10_000)])
+def test_the_promise_is_for_the_target_prior(classes, ratio, rows):
+    logits, labels = hard_tail_logits(100_000, classes, seed=999)
+    top, order = logits.softmax(1).amax(1).sort(descending=True)
+    true_precision = (logits.argmax(1) == labels)[order].cumsum(0) / torch.arange(1, 100_001)
+
+    def accepted(seed, prior):
+        fitted, labels = hard_tail_logits(rows, classes, ratio, seed)
+        return int((top >= cda.fit_acceptance(logits=fitted, labels=labels, target_prior=prior).thresholds[0]).sum())
+
+    plain, weighed = (torch.tensor([accepted(seed, prior) for seed in range(100)]) for prior in (None, "uniform"))
+    assert (true_precision[plain - 1] < 0.95).sum() > 50
+    assert (true_precision[weighed[weighed > 0] - 1] < 0.95).sum() <= 15
+    assert weighed.double().mean() > 0.75 * (true_precision >= 0.95).sum()
+
+
+def test_the_rows_own_mix_as_a_target_prior_changes_nothing():
+    logits, labels = hard_tail_logits(2000, 10, 10)
+    shares = labels.bincount().float() / 2000
+    plain, named = (cda.fit_acceptance(logits=logits, labels=labels, target_prior=each) for each in (None, shares))
+    assert torch.equal(plain.thresholds, named.thresholds)
+    assert plain.settings == named.settings

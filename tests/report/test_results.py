@@ -5,9 +5,9 @@ import csv
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import f1_score, precision_recall_fscore_support
+from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 from support.commands import cda, reported
-from support.data import calibrated_logits, flawed_logits
+from support.data import calibrated_logits, flawed_logits, hard_tail_logits
 
 from cda_plugin import Calibration
 from cda_plugin.metrics import nll
@@ -98,6 +98,22 @@ def test_the_stored_rules_give_the_reported_decisions(run):
     assert acceptance["precision"] == pytest.approx((scored.argmax(1) == truth)[accepted].double().mean())
     assert acceptance["precision"] > 0.89 > 0.2 < acceptance["accepted"]
     assert acceptance["curve"]["precision"][-1] == pytest.approx(report["after"]["accuracy"])
+
+
+def test_accepted_answers_are_promised_and_scored_for_the_target_prior(run):
+    logits, labels = hard_tail_logits(40_000, 10, 20)
+    report = run("calibrate", logits, labels, "--target-prior", "uniform", "--precision", 0.9)
+    calibration, saved = Calibration.load(report["folder"]), np.load(report["folder"] / "predictions.npz")
+
+    def balanced_precision(logits, labels):
+        accepted, weights = calibration.rules["acceptance"](logits=calibration(logits)), 1 / np.bincount(labels)[labels]
+        return accuracy_score(labels, calibration(logits).argmax(1), sample_weight=weights * accepted.numpy())
+
+    assert 0.9 < balanced_precision(*hard_tail_logits(100_000, 10, seed=1)) < 0.92
+    scores = report["decisions"]["acceptance"]
+    assert scores["precision"] == pytest.approx(balanced_precision(saved["test_logits"], saved["test_labels"]))
+    assert scores["curve"]["precision"][-1] == pytest.approx(report["after"]["accuracy"])
+    assert any("confidence, on data with the class mix that the probabilities" in note for note in report["notes"])
 
 
 def test_a_rule_that_accepts_nothing_says_once_how_many_rows_it_needs(run):

@@ -108,3 +108,11 @@ def entangled_logits(rows, classes=12, seed=0, multi_label=False):
         labels = torch.bernoulli(truth.sigmoid(), generator=torch.Generator().manual_seed(seed))
     leak = torch.randn(classes, classes, generator=torch.Generator().manual_seed(1)) * 0.6 / classes**0.5
     return truth + truth @ leak, labels, truth
+
+
+def hard_tail_logits(rows, classes, ratio=1, seed=0):
+    """Logits of a model that is worse on the later classes, which are up to `ratio` times rarer."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.multinomial(ratio ** -torch.linspace(0, 1, classes), rows, True, generator=generator)
+    lead = torch.linspace(3.5, 1.8, classes)[labels, None] * F.one_hot(labels, classes)
+    return 2.5 * (torch.randn(rows, classes, generator=generator) + lead), labels
