@@ -12,6 +12,7 @@ from torch import Tensor
 LOG2_E = 1 / math.log(2)
 """exp(x) is exp2(x * LOG2_E), which torch computes several times faster than exp or softmax."""
 _THREADS_PAY_ABOVE, _ENTRIES_IN_A_BAND = 1 << 21, 1 << 18
+_FACTORS = 8
 
 
 def chunk_size(device: torch.device) -> int:
@@ -61,10 +62,16 @@ def positive_counts(hot: Tensor) -> Tensor:
     return reduce(torch.add, (column_sums(part.float().relu()).long() for part in row_chunks(hot)))
 
 
-def sigmoid_nll(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each entry's loss, for labels of 0 and 1. Torch's own calls log1p, which takes a CPU ten times as long."""
+def sigmoid_nll(logits: Tensor, labels: Tensor, by_row: bool = False) -> Tensor:
+    """Each entry's loss or each row's, for labels of 0 and 1. Torch's own calls log1p, which is ten times slower."""
     wrongness = labels.mul(-2).add_(1).mul_(logits)
-    return wrongness.abs().sigmoid_().log_().neg_().add_(wrongness.relu_())
+    likelier, excess = wrongness.abs().sigmoid_(), wrongness.relu_()
+    if not by_row:
+        return excess.sub_(likelier.log_())
+    # The logarithm is the slow part. Factors of a half or more cannot underflow, so a few share one.
+    most, rest = likelier.tensor_split([likelier.shape[1] // _FACTORS * _FACTORS], 1)
+    products = most.unflatten(1, (_FACTORS, most.shape[1] // _FACTORS)).prod(1)
+    return excess.sum(1) - torch.cat([products, rest], 1).log_().sum(1)
 
 
 def row_argmax(matrix: Tensor) -> Tensor:

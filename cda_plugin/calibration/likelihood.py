@@ -100,7 +100,7 @@ def _to_softmax_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> 
 
 def _to_sigmoid_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:
     labels = labels.clamp(min=0).to(mapped.dtype)
-    loss = sigmoid_nll(mapped, labels).sum(1)
+    loss = sigmoid_nll(mapped, labels, by_row=True)
     probs = mapped.sigmoid_()
     torch.addcmul(probs, probs, probs, value=-1, out=variance)
     probs.sub_(labels)

@@ -21,7 +21,7 @@ class Targets:
     def losses(self, logits: Tensor) -> Tensor:
         if self.labels.ndim == 1:
             return F.cross_entropy(logits, self.labels, reduction="none")
-        return sigmoid_nll(logits, self.labels).sum(1)
+        return sigmoid_nll(logits, self.labels, by_row=True)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1) if self.labels.ndim == 1 else logits.sigmoid()
