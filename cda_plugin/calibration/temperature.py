@@ -30,13 +30,13 @@ class _Objective:
     def derivatives(self, inverse: float) -> tuple[float, float]:
         scores = self.scores
         moments = self._sigmoid_moments if scores.multi_label else self._softmax_moments
-        sums = torch.stack(tuple(scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))))
-        sums = sums.cpu().numpy().astype(float)
+        by_row = torch.stack(tuple(scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))))
+        sums = by_row.cpu().numpy().astype(float)
         if scores.multi_label:
-            return sums[0].mean(), sums[1].mean()
+            return float(sums[0].mean()), float(sums[1].mean())
         # The mean and the variance of the logit, less the label's.
         (mean, square), unit = sums[1:] / sums[0], inverse * LOG2_E
-        return mean.mean() / unit + self._lead, (square - mean**2).mean() / unit**2
+        return float(mean.mean()) / unit + self._lead, float((square - mean**2).mean()) / unit**2
 
     @cached_property
     def _lead(self) -> float:
