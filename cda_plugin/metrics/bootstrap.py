@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InputError
-from .._core.kernels import joined
+from .._core.kernels import first_rows, joined
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.priors import Prior
 from .binning import Weights
-from .bounds import Estimate, Interval, z_score
+from .bounds import Estimate, Interval, repetition, z_score
 from .registry import METRICS
 from .summaries import checked_rows, defined_values, summarise, sums_and_entries
 from .sums import Options
@@ -101,23 +101,35 @@ def if_calibrated(
 
 
 def estimates(
-    scores: Scores, prior: Tensor | None, options: Options, resamples: int = RESAMPLES, seed: int = 0
+    scores: Scores,
+    prior: Tensor | None,
+    options: Options,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    groups: Tensor | None = None,
 ) -> dict[str, Estimate]:
-    """All that the intervals are made from. The same seed resamples the same rows."""
+    """All that the intervals are made from. The same seed resamples the same rows.
+
+    `groups` numbers the labelled rows from 0. Those with one number repeat one another, and are drawn together.
+    """
     if not 2 <= resamples <= MAX_RESAMPLES:
         raise InputError(f"resamples is {resamples}. Pass a number from 2 to {MAX_RESAMPLES:,}.")
     generator, rows, weights = np.random.default_rng(seed), scores.rows, Weights.of(scores, prior)
     values, parts = defined_values(summarise(scores, options, weights)), []
+    images = rows if groups is None else int(groups.max()) + 1
     step = max(1, min(_VALUES_AT_A_TIME // max(rows, scores.classes * options.n_bins), 256))
     for start in range(0, resamples, step):
-        draws = np.empty((min(step, resamples - start), rows), dtype=np.float32)
+        draws = np.empty((min(step, resamples - start), images), dtype=np.float32)
         for draw in draws:
-            draw[:] = np.bincount(generator.integers(rows, size=rows), minlength=rows)
-        matrix = torch.from_numpy(draws.T.copy()).to(scores.device)
-        parts.append(summarise(scores, options, Weights.of(scores, prior, matrix)))
-    perfect = _on_drawn_labels(scores, prior, options, seed)
+            draw[:] = np.bincount(generator.integers(images, size=images), minlength=images)
+        matrix = torch.from_numpy(draws.T.copy())
+        if groups is not None:
+            matrix = matrix[groups] * (rows / (groups.bincount().float() @ matrix))
+        parts.append(summarise(scores, options, Weights.of(scores, prior, matrix.to(scores.device))))
+    perfect = _on_drawn_labels(scores, prior, options, seed, groups)
     sums, entries = sums_and_entries(scores, options, Weights(rows))
     evenness = 1.0 if weights.base is None else float(1 / weights.base.square().mean())
+    evenness /= repetition(groups)
     return {
         key: Estimate(
             metric.kind,
@@ -131,7 +143,9 @@ def estimates(
     }
 
 
-def _on_drawn_labels(scores: Scores, prior: Tensor | None, options: Options, seed: int) -> dict[str, Tensor]:
+def _on_drawn_labels(
+    scores: Scores, prior: Tensor | None, options: Options, seed: int, groups: Tensor | None = None
+) -> dict[str, Tensor]:
     """Each calibration error, with labels drawn from the probabilities."""
     generator, base = torch.Generator().manual_seed(seed), Weights.of(scores, prior).base
     names = [name for name in sums_and_entries(scores, options, Weights(0))[1] if name in METRICS]
@@ -160,6 +174,9 @@ def _on_drawn_labels(scores: Scores, prior: Tensor | None, options: Options, see
         )
     else:
         labels = joined((class_ids(probs) for _, probs in scores.probability_chunks()), scores.rows).T.contiguous()
+    if groups is not None:  # each takes the labels that were drawn for its group's first row
+        firsts, places = first_rows(groups)
+        labels = (each[firsts[places]] for each in labels)
     twins = (replace(scores, labels=each) for each in labels)
     parts = [summarise(twin, options, Weights.of(twin, prior), gaps) for twin in twins]
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from .._core.errors import InputError
 
@@ -29,6 +30,11 @@ def wilson(share: Any, rows: Any, z: float = 1.96) -> tuple[Any, Any]:
     """The score interval of a share of some rows (Wilson, 1927), for numbers or tensors."""
     middle, margin = share + z**2 / (2 * rows), z * (share * (1 - share) / rows + z**2 / (4 * rows**2)) ** 0.5
     return (middle - margin) / (1 + z**2 / rows), (middle + margin) / (1 + z**2 / rows)
+
+
+def repetition(groups: Tensor | None) -> float:
+    """How many rows are as telling as one, where those of a group repeat one another (Kish, 1965)."""
+    return 1.0 if groups is None else float(groups.bincount().square().sum()) / len(groups)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from .._core.kernels import first_rows
 from .._core.scores import Scores
 from ..decisions import Rule
 from ..metrics.binning import Weights
@@ -37,6 +38,14 @@ class Answers:
     @cached_property
     def weights(self) -> Weights:
         return Weights.of(*self.checked)
+
+    @cached_property
+    def groups(self) -> Tensor | None:
+        """A number from 0 for each labelled row, which those that repeat one another share. None if none do."""
+        groups, kept = self.rows.groups, self.scores.kept
+        if groups is None or self.rows.distinct is None:
+            return None
+        return first_rows(groups if kept is None else groups[kept.cpu()])[1]
 
     @property
     def deciding(self) -> Options:

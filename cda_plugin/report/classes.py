@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..metrics.binning import Weights
-from ..metrics.bounds import wilson, z_score
+from ..metrics.bounds import repetition, wilson, z_score
 from ..metrics.ranking import ranking_scores
 from .answers import Answers
 
@@ -38,6 +38,7 @@ def class_columns(answers: Answers) -> dict[str, Tensor]:
     once, weight = Weights(scores.rows), total(weights)
     confidence, precision = total(weights, probs) / weight, total(weights, right) / weight
     as_good_as = weight.square() / total(weights, None if weights.base is None else weights.base[rows])
+    as_good_as /= repetition(answers.groups)
     low, high = wilson(precision.clamp(max=1), as_good_as)
     least, most = wilson(precision.clamp(max=1), as_good_as, strict_z(scores.classes))
     columns = {

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..metrics.binning import Weights
-from ..metrics.bounds import wilson
+from ..metrics.bounds import repetition, wilson
 from ..metrics.selective import ByConfidence
 from ..metrics.tally import Tally
 from .answers import Answers
@@ -59,7 +59,8 @@ def _acceptance(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str
         answered = weights * members[scores.predicted]
         taken = answered * accepted
         precision, share = _share(correct, taken), _share(accepted, answered)
-        interval = None if precision is None else wilson(precision, float(taken.sum() ** 2 / taken.square().sum()))
+        as_good_as = float(taken.sum() ** 2 / taken.square().sum()) / repetition(answers.groups)
+        interval = None if precision is None else wilson(precision, as_good_as)
         yield {"accepted": share, "precision": precision, "precision_interval": interval}
 
 

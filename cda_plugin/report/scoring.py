@@ -15,7 +15,7 @@ from ..calibration import Calibration
 from ..decisions import Rule
 from ..export.card import describe_prior, describe_rule
 from ..metrics.bootstrap import estimates
-from ..metrics.bounds import Estimate, z_score
+from ..metrics.bounds import Estimate, repetition, z_score
 from ..metrics.groups import shot_groups
 from ..metrics.summaries import defined_values, summarise
 from ..metrics.sums import Options
@@ -149,13 +149,13 @@ def _mixes(rows: Predictions, name: str, own: Tensor | None) -> dict[str, Any]:
 
 
 def _report(facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, Any], seed: int) -> Report:
-    found = [estimates(*answers.checked, answers.deciding, seed=seed) for answers in sides.values()]
+    found = [estimates(*each.checked, each.deciding, seed=seed, groups=each.groups) for each in sides.values()]
     views = [_view(title, answers, each) for (title, answers), each in zip(sides.items(), found, strict=True)]
     *_, last = sides.values()
     names, counts = list(last.rows.task.names), last.options.class_counts
     groups = {} if counts is None else shot_groups(counts)
     report = Report(
-        facts | {"rows_weighed": last.checked[1] is not None},
+        facts | {"rows_weighed": last.checked[1] is not None, "repetition": repetition(last.groups)},
         views,
         counts,
         names,
@@ -175,7 +175,7 @@ def _repeats(rows: Predictions) -> list[str]:
         return []
     return [
         f"The {len(rows.labels):,} scored rows look like copies or frames of about {len(rows.distinct):,} images. "
-        "The intervals count every row, so they are too narrow."
+        "The scores count every row, and their intervals each image once."
     ]
 
 

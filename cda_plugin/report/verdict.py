@@ -52,8 +52,9 @@ def _named(texts: list[str]) -> str:
 def _lost_classes(report: Report) -> list[str]:
     """The rows that a class lost are at least its fall in recall, and are judged as a sign test would."""
     before, after = (view.by_class["recall"] for view in report.views)
-    lost = ((before - after) * report.views[0].by_class["rows"]).nan_to_num(0)
-    spread = (report.views[0].by_class["rows"] * torch.minimum(before + after, 2 - before - after)).sqrt()
+    rows = report.views[0].by_class["rows"] / report.facts["repetition"]
+    lost = ((before - after) * rows).nan_to_num(0)
+    spread = (rows * torch.minimum(before + after, 2 - before - after)).sqrt()
     clear = (lost > 1.96 * spread) & (lost > strict_z(len(before)) ** 2)
     worst = [index for index in (after - before).nan_to_num(0).argsort(stable=True).tolist() if clear[index]]
     texts = [f"{report.class_names[index]!r} ({before[index]:.0%} to {after[index]:.0%})" for index in worst]

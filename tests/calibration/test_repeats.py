@@ -133,3 +133,19 @@ def test_copies_earn_no_acceptance(tmp_path):
     logits, labels = calibrated_logits(30, 5, 6)
     calibrated(tmp_path / "copies", *bursts(logits, labels, frames=10, noise=0), "--cross-fit")
     assert cda.Calibration.load(tmp_path / "copies/out").rules["acceptance"].thresholds.isinf().all()
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_copies_give_the_intervals_of_the_rows_alone(multi_label, tmp_path):
+    logits, labels, _ = entangled_logits(200, 12, multi_label=multi_label)
+    labels[:3] = -100
+    reports = []
+    for frames in (1, 8):
+        np.savez(tmp_path / "rows.npz", logits=logits.repeat(frames, 1), labels=torch.cat([labels] * frames))
+        reports.append(reported("evaluate", tmp_path / str(frames), "--predictions", tmp_path / "rows.npz"))
+    alone, copied = reports
+    for key in ("accuracy", "nll"):
+        assert copied["intervals"]["before"][key] == pytest.approx(alone["intervals"]["before"][key], rel=1e-3)
+    assert copied["if_calibrated"]["before"]["sce"] == pytest.approx(alone["if_calibrated"]["before"]["sce"], rel=0.1)
+    gaps = ({row["id"]: row["gap_high"] for row in report["per_class"]} for report in reports)
+    assert next(gaps) == pytest.approx(next(gaps), abs=1e-5)
