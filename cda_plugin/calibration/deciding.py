@@ -1,6 +1,7 @@
 """Fit a calibration's decision rules, on logits that stand in for new rows."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,14 +32,13 @@ class Levels:
 def fit_rules(calibration: Calibration, unseen: Tensor, rows: Predictions, levels: Levels) -> list[Rule]:
     """Every rule that serves the task. `unseen` holds the rows' cross-fitted logits. A repeat is no new evidence."""
     unseen, labels = (each if rows.distinct is None else each[rows.distinct] for each in (unseen, rows.labels))
-    if calibration.multi_label:
-        has_positives = bool((labels == 1).any())
-        return [fit_tag_thresholds(logits=unseen, labels=labels, precision=levels.precision)] if has_positives else []
-    aims = {"precision": levels.precision or 0.95, "confidence": levels.confidence}
     moved_to = None if calibration.prior_source == "calibration" else calibration.prior
+    given: dict[str, Any] = {"logits": unseen, "labels": labels, "target_prior": moved_to}
+    if calibration.multi_label:
+        return [fit_tag_thresholds(**given, precision=levels.precision)] if (labels == 1).any() else []
     return [
         fit_shortlist(logits=unseen, labels=labels, coverage=levels.coverage, target_prior=calibration.prior),
-        fit_acceptance(logits=unseen, labels=labels, target_prior=moved_to, **aims),
+        fit_acceptance(**given, precision=levels.precision or 0.95, confidence=levels.confidence),
     ]
 
 

@@ -11,6 +11,8 @@ from .._core.checks import checked_scores
 from .._core.errors import InputError, check_choice, warn
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
+from ..task import Task
+from ..task.priors import Prior, checked_prior
 from .operating_points import operating_point
 from .rules import NEVER, TagThresholds, check_level
 
@@ -28,6 +30,7 @@ def fit_tag_thresholds(
     sensitivity: float | None = None,
     specificity: float | None = None,
     positive: int = 1,
+    target_prior: Prior = None,
 ) -> TagThresholds:
     """A rule that says which tags to apply. By default it aims at the best micro-F1.
 
@@ -38,6 +41,7 @@ def fit_tag_thresholds(
         average: "macro" aims at the mean of the labels' F1.
         sensitivity, specificity: Instead, for two classes: the share of positives to find, or of negatives to clear.
         positive: Which of a softmax's two classes is the one to find.
+        target_prior: The rates at which the precision or the F1 is wanted. None means those of these rows.
 
     >>> tags = fit_tag_thresholds(probs=[[0.4], [0.3], [0.1]], labels=[1, 1, 0])
     >>> round(float(tags.thresholds), 4)
@@ -53,10 +57,14 @@ def fit_tag_thresholds(
     labels = as_tensor(labels, "labels")
     given = checked_scores(logits, probs, labels, labels.shape[1:] > (1,) or None)
     scores = given if given.multi_label else _as_one_output(given, positive)
+    rates = None
+    if target_prior is not None:
+        rates = checked_prior(target_prior, Task.of(given.classes, multi_label=given.multi_label))
+        rates = rates if given.multi_label else rates[positive, None]
     if sensitivity is not None or specificity is not None:
         thresholds = operating_point(scores, sensitivity, specificity)
     else:
-        thresholds = _searched(scores, precision, average)
+        thresholds = _searched(scores, precision, average, rates)
     if not given.multi_label:  # the other class is chosen wherever the positive one is not
         thresholds = torch.cat([(1 - thresholds).nextafter(torch.tensor(2.0)).clamp(min=0), thresholds])
         thresholds = thresholds if positive else thresholds.flip(0)
@@ -84,9 +92,13 @@ class _Counts:
     cuts: Tensor
     tagged: Tensor
     right: Tensor
+    positives: Tensor
+    """Each label's positive rows, unweighed."""
+    weights: Tensor
+    """What a positive and a negative row of each label count as, to give it its target rate: (2, labels)."""
 
     @classmethod
-    def of(cls, scores: Scores) -> "_Counts":
+    def of(cls, scores: Scores, rates: Tensor | None) -> "_Counts":
         """Only a positive's own probability can be a best cut. The first cut applies no tag."""
         rows, classes = scores.positives
         own = scores.values[rows if scores.kept is None else scores.kept[rows], classes].to(scores.dtype)
@@ -107,20 +119,22 @@ class _Counts:
             tagged.index_add_(0, found, torch.ones_like(found))
         right = reaching(classes, own).bincount(minlength=len(tagged))
         tagged, right = (each.view(scores.classes, -1).cumsum(1).cpu().double() for each in (tagged, right))
-        return cls(cuts.flip(0).cpu(), tagged, right)
-
-    @property
-    def positives(self) -> Tensor:
-        return self.right[:, -1]
+        positives, labelled = right[:, -1], scores.labelled_rows.cpu()
+        weights = torch.ones(2, scores.classes, dtype=torch.float64)
+        if rates is not None:
+            seen = torch.stack([positives, labelled - positives])
+            weights = (torch.stack([rates, 1 - rates]) * labelled / seen).where(seen > 0, 1)
+        wrong, right = (tagged - right) * weights[1, :, None], right * weights[0, :, None]
+        return cls(cuts.flip(0).cpu(), right + wrong, right, positives, weights)
 
     def at(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
         return self.right.gather(1, chosen[:, None])[:, 0], self.tagged.gather(1, chosen[:, None])[:, 0]
 
 
-def _searched(scores: Scores, precision: float | None, average: str) -> Tensor:
+def _searched(scores: Scores, precision: float | None, average: str, rates: Tensor | None) -> Tensor:
     if not scores.label_counts.any():
         raise InputError("labels has no positives, so no threshold can be judged. Pass rows that have some.")
-    counts = _Counts.of(scores)
+    counts = _Counts.of(scores, rates)
     shared, own, supported = _for_f1(counts, average) if precision is None else _for_precision(counts, precision)
     cuts = counts.cuts[own.where(supported, shared)]
     if precision is not None and (cuts == NEVER).all():
@@ -142,16 +156,16 @@ def _for_f1(counts: _Counts, average: str) -> tuple[Tensor, Tensor, Tensor]:
 
     At the best F1, a tag pays where its chance of being right is above half that F1.
     """
-    right, tagged, positives = counts.right, counts.tagged, counts.positives[:, None]
+    right, tagged, positives = counts.right, counts.tagged, counts.right[:, -1:]
     if average == "micro":
         pooled = 2 * right.sum(0) / (tagged.sum(0) + positives.sum())
         shared, price = pooled.argmax(), pooled.max().expand(len(right)) / 2
     else:
-        each = 2 * right / (tagged + positives).clamp(min=1)
+        each = 2 * right / (tagged + positives).clamp(min=1e-12)
         shared, price = each.mean(0).argmax(), each.amax(1) / 2
     own = (right - price[:, None] * tagged).argmax(1)
     more_right, more_tagged = map(torch.sub, counts.at(own), counts.at(shared.expand(len(own))))
-    noise = (more_tagged.abs() * price * (1 - price)).sqrt()
+    noise = (more_tagged.abs() * price * (1 - price) * counts.weights[0].lerp(counts.weights[1], price)).sqrt()
     # Every label gets a try, so luck reaches further the more there are.
     beyond_luck = more_right - price * more_tagged > math.sqrt(4 + 2 * math.log(len(own))) * noise
     return shared, own, beyond_luck & (counts.positives >= _FEWEST_POSITIVES)
@@ -160,10 +174,10 @@ def _for_f1(counts: _Counts, average: str) -> tuple[Tensor, Tensor, Tensor]:
 def _for_precision(counts: _Counts, precision: float) -> tuple[Tensor, Tensor, Tensor]:
     """The loosest cuts that hold with one more wrong tag, which makes up for choosing the luckiest."""
 
-    def loosest(right: Tensor, tagged: Tensor) -> Tensor:
-        holds = tagged - right + 1 <= (1 - precision) * tagged + 1e-9
+    def loosest(right: Tensor, tagged: Tensor, one_wrong: Tensor) -> Tensor:
+        holds = tagged - right + one_wrong <= (1 - precision) * tagged + 1e-9
         return (right * holds).argmax(-1)
 
     supported = counts.positives >= max(_FEWEST_POSITIVES, 3 / (1 - precision))
-    shared = loosest(counts.right[~supported].sum(0), counts.tagged[~supported].sum(0))
-    return shared, loosest(counts.right, counts.tagged), supported
+    shared = loosest(counts.right[~supported].sum(0), counts.tagged[~supported].sum(0), counts.weights[1].max())
+    return shared, loosest(counts.right, counts.tagged, counts.weights[1, :, None]), supported

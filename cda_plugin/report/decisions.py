@@ -1,4 +1,4 @@
-"""How the decision rules fare on the scored rows. Only acceptance, whose promise is for a class mix, weighs them."""
+"""How the decision rules fare on the scored rows. They are weighed to any target prior, but for shortlists."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..metrics.binning import Weights
 from ..metrics.bounds import repetition, wilson
 from ..metrics.selective import ByConfidence
 from ..metrics.tally import Tally
@@ -69,7 +68,7 @@ def _share(true: Tensor, weights: Tensor) -> float | None:
 
 
 def _tags(answers: Answers, class_sets: list[Tensor]) -> Iterator[dict[str, Any]]:
-    tally = Tally.of(answers.scores, Weights(answers.scores.rows), answers.deciding.threshold)
+    tally = Tally.of(answers.scores, answers.weights, answers.deciding.threshold)
     for members in class_sets:
         pooled = {f"micro_{name}": float(tally.pooled(members).score(name)) for name in ("precision", "recall", "f1")}
         yield pooled | {"macro_f1": float(tally.score("f1")[members].mean())}

@@ -95,3 +95,35 @@ def test_too_few_positives_call_every_row_positive():
 def test_bad_input_is_named(options, message):
     with pytest.raises(cda.InputError, match=message):
         cda.fit_tag_thresholds(**{"logits": [[2.0, 0, 1], [0, 3, 1]], "labels": [[1, 0, 1], [0, 1, 0]]} | options)
+
+
+def at_rates(rows, rates, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    hot = torch.bernoulli(torch.tensor(rates).expand(rows, -1), generator=generator)
+    return 3.5 * (torch.randn(hot.shape, generator=generator) + 3.5 * (hot - 0.5)), hot.long()
+
+
+@pytest.mark.parametrize("rates", [[0.02], [0.02, 0.1, 0.6]])
+def test_precision_and_f1_are_for_the_target_rates(rates):
+    (logits, hot), (test, truth) = at_rates(20_000, [0.3] * len(rates)), at_rates(100_000, rates, seed=1)
+    logits, test = (each + torch.tensor(rates).logit() for each in (logits, test))
+
+    def applied(**aims):
+        return cda.fit_tag_thresholds(logits=logits, labels=hot, target_prior=rates, **aims)(logits=test)
+
+    found = applied(precision=0.8)
+    precisions = [precision_score(*each) for each in zip(truth.T, found.T, strict=True)]
+    assert precisions == pytest.approx([0.8] * len(rates), abs=0.04)
+    ideal = max(f1_score(truth.flatten(), test.flatten() > cut) for cut in (-0.5, -0.25, 0))
+    assert f1_score(truth.flatten(), applied().flatten()) > ideal - 0.01
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_a_softmax_takes_its_positive_rate_from_the_target_prior(positive):
+    logits, hot = at_rates(3000, [0.5])
+    expected = cda.fit_tag_thresholds(logits=logits, labels=hot, precision=0.8, target_prior=[0.05])
+    order = [1 - positive, positive]
+    pair, prior = torch.cat([0 * logits, logits], 1)[:, order], torch.tensor([95, 5])[order]
+    labels = torch.tensor(order)[hot[:, 0]]
+    rule = cda.fit_tag_thresholds(logits=pair, labels=labels, precision=0.8, positive=positive, target_prior=prior)
+    assert torch.equal(rule(logits=pair)[:, positive], expected(logits=logits)[:, 0])

@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
+from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support, precision_score
 from support.commands import cda, reported
 from support.data import calibrated_logits, flawed_logits, hard_tail_logits
 
@@ -114,6 +114,18 @@ def test_accepted_answers_are_promised_and_scored_for_the_target_prior(run):
     assert scores["precision"] == pytest.approx(balanced_precision(saved["test_logits"], saved["test_labels"]))
     assert scores["curve"]["precision"][-1] == pytest.approx(report["after"]["accuracy"])
     assert any("confidence, on data with the class mix that the probabilities" in note for note in report["notes"])
+
+
+def test_an_alarm_has_its_precision_at_the_target_rate(run):
+    labels = torch.arange(40_000) % 2
+    logits = 3 * (torch.randn(40_000) + 3 * (labels - 0.5))[:, None]
+    report = run("calibrate", logits, labels, "--target-prior", "0.95,0.05", "--precision", 0.8)
+    calibration, saved = Calibration.load(report["folder"]), np.load(report["folder"] / "predictions.npz")
+    truth = saved["test_labels"].ravel()
+    flagged = calibration.rules["tags"](logits=calibration(saved["test_logits"]))[:, 0]
+    precision = precision_score(truth, flagged, sample_weight=np.where(truth, 0.05, 0.95))
+    assert precision == pytest.approx(0.8, abs=0.05)
+    assert report["decisions"]["tags"]["micro_precision"] == pytest.approx(precision)
 
 
 def test_a_rule_that_accepts_nothing_says_once_how_many_rows_it_needs(run):
