@@ -86,10 +86,12 @@ def promised_mix(settings: Mapping[str, Any]) -> str:
 def why_none_is_accepted(settings: Mapping[str, Any]) -> str:
     precision, confidence, needed = (settings[name] for name in ("precision", "confidence", "rows_needed"))
     prospect = f"or at this model's rate about {needed:,} rows" if needed else "and no threshold comes near"
+    what_it_takes = f"It takes {_flawless_rows(precision, 1 - confidence):,} confident answers that are all right"
+    if needed and settings.get("weighed"):
+        what_it_takes = "They are weighed to the target prior, so it takes more rows of the classes that are scarce"
     return (
         f"No answer is accepted: the calibration rows cannot show a precision of {100 * precision:.4g}% with "
-        f"{100 * confidence:.4g}% confidence. It takes {_flawless_rows(precision, 1 - confidence):,} confident "
-        f"answers that are all right, {prospect}."
+        f"{100 * confidence:.4g}% confidence. {what_it_takes}, {prospect}."
     )
 
 

@@ -69,6 +69,16 @@ def test_the_promise_is_for_the_target_prior(classes, ratio, rows):
     assert weighed.double().mean() > 0.75 * (true_precision >= 0.95).sum()
 
 
+def test_a_scarce_class_is_named_as_the_cause_and_more_of_its_rows_are_the_cure():
+    def fitted(scarce):
+        labels = torch.tensor([0] * 500 + [1] * scarce)
+        return cda.fit_acceptance(logits=9.0 * torch.eye(2)[labels], labels=labels, target_prior="uniform")
+
+    with pytest.warns(cda.CalibrationWarning, match="more rows of the classes that are scarce"):
+        assert not fitted(22)(logits=[[9.0, 0.0]]).any()
+    assert fitted(23)(logits=[[9.0, 0.0]]).all()  # with as much weight again in the other class, that is over 45
+
+
 def test_the_rows_own_mix_as_a_target_prior_changes_nothing():
     logits, labels = hard_tail_logits(2000, 10, 10)
     shares = labels.bincount().float() / 2000
