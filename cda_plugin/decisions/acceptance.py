@@ -11,11 +11,10 @@ from torch import Tensor
 
 from .._core.checks import softmax_scores
 from .._core.errors import warn
-from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task import Task
 from ..task.priors import Prior, checked_prior
-from .rules import NEVER, Acceptance, check_level
+from .rules import NEVER, Acceptance, check_level, classes_left_out
 
 # From strict to loose, and fixed before any row is seen. The first is as near 1 as float32 can tell apart.
 _THRESHOLDS = torch.linspace(14, -10, 1201, dtype=torch.float64).sigmoid().float().unique().flip(0)
@@ -49,7 +48,9 @@ def fit_acceptance(
     scores = softmax_scores(logits, probs, labels, "Accepting answers")
     top, wrong = scores.probability_of(scores.predicted).cpu(), (scores.predicted != scores.labels).cpu()
     first_reached = torch.bucketize(-top, -_THRESHOLDS.to(top))
-    weights = _row_weights(scores, target_prior)
+    counts = scores.label_counts.cpu().double()
+    shares = counts if target_prior is None else checked_prior(target_prior, Task.of(scores.classes))
+    weights = _row_weights(shares / counts, scores.labels.cpu())
     rows, errors, squares, expected = (
         first_reached.bincount(weights * values, len(_THRESHOLDS) + 1)[:-1].cumsum(0)
         for values in (1, wrong, weights * wrong, 1 - top)
@@ -63,6 +64,7 @@ def fit_acceptance(
     settings: dict[str, Any] = {"precision": float(precision), "confidence": float(confidence)}
     if weights.min() < 1:
         settings["weighed"] = True
+    settings |= classes_left_out(counts, shares)
     if max(passed, default=-1) >= 0:
         return Acceptance(_THRESHOLDS[max(passed)].repeat(scores.classes), settings)
     settings["rows_needed"] = _rows_needed(tried, failed, scores.rows, precision, confidence)
@@ -70,11 +72,9 @@ def fit_acceptance(
     return Acceptance(torch.full([scores.classes], NEVER), settings)
 
 
-def _row_weights(scores: Scores, target_prior: Prior) -> Tensor:
-    """What gives each class its share. The heaviest row weighs 1."""
-    counts = scores.label_counts.cpu().double()
-    shares = counts if target_prior is None else checked_prior(target_prior, Task.of(scores.classes))
-    weights = (shares / counts)[scores.labels.cpu()]
+def _row_weights(by_class: Tensor, labels: Tensor) -> Tensor:
+    """The heaviest row weighs 1."""
+    weights = by_class[labels]
     return (weights / weights.max()).round(decimals=5)  # or a float32 prior would set equal weights apart
 
 

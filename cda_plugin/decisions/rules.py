@@ -11,6 +11,7 @@ from torch import Tensor
 from .._core.checks import given_scores
 from .._core.errors import InputError
 from .._core.tensors import ArrayLike, as_tensor, working_dtype
+from ..task.priors import NO_SHARE
 
 NEVER = torch.inf
 """The threshold that no probability reaches."""
@@ -50,6 +51,12 @@ class Rule:
 
     def decide(self, probs: Tensor) -> Tensor:
         return probs >= self.thresholds.to(probs.device)
+
+
+def classes_left_out(label_counts: Tensor, prior: Tensor) -> dict[str, int]:
+    """A setting that counts the classes which will occur, but have no rows that a promise could rest on."""
+    absent = int(((label_counts == 0) & (prior > 2 * NO_SHARE)).sum())
+    return {"classes_without_rows": absent} if absent else {}
 
 
 class Shortlist(Rule):

@@ -12,7 +12,7 @@ from .._core.kernels import argsort
 from .._core.tensors import ArrayLike
 from ..task import Task
 from ..task.priors import NO_SHARE, Prior, checked_prior
-from .rules import NEVER, ROUNDING, Shortlist, check_level
+from .rules import NEVER, ROUNDING, Shortlist, check_level, classes_left_out
 
 
 def fit_shortlist(
@@ -50,7 +50,7 @@ def fit_shortlist(
     own, classes = own[used], scores.labels.cpu()[used]
     if not len(own):
         raise InputError("target_prior gives no share to any class that has rows. Check its order.")
-    miss = 1 - coverage
+    miss, left_out = 1 - coverage, classes_left_out(counts, prior) if over == "classes" else {}
     if over == "rows":
         prior, quantile = torch.ones_like(prior), lower_quantile(own, miss)
         needed = f"{rows_needed(miss):,} rows" if len(own) < rows_needed(miss) else None
@@ -63,7 +63,7 @@ def fit_shortlist(
     if needed:
         warn(f"Only shortlists of every class can promise {coverage:.4g} coverage from these rows. It takes {needed}.")
     thresholds = (quantile * (1 - ROUNDING) * prior).where(listable, NEVER).float()
-    return Shortlist(thresholds, {"coverage": float(coverage), "over": over})
+    return Shortlist(thresholds, {"coverage": float(coverage), "over": over} | left_out)
 
 
 def lower_quantile(values: Tensor, miss: float) -> float:

@@ -58,12 +58,18 @@ _DECISIONS = {
 
 
 def describe_rule(rule: Rule) -> str:
+    if "rows_needed" in rule.settings:
+        return why_none_is_accepted(rule.settings)
+    if absent := rule.settings.get("classes_without_rows"):
+        return f"{_promise(rule)} That leaves out classes without calibration rows, of which there are {absent:,}."
+    return _promise(rule)
+
+
+def _promise(rule: Rule) -> str:
     aims = {name: f"{100 * level:.4g}%" for name, level in rule.settings.items() if isinstance(level, float)}
     if rule.name == "shortlist":
         over = rule.settings["over"]
         return f"Shortlists are set to hold the true class {aims['coverage']} of the time, on average over {over}."
-    if "rows_needed" in rule.settings:
-        return why_none_is_accepted(rule.settings)
     if rule.name == "acceptance":
         promise = f"a precision of {aims['precision']} with {aims['confidence']} confidence"
         return f"Accepted answers are set to reach {promise}, on {promised_mix(rule.settings)}."

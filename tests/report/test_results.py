@@ -128,6 +128,14 @@ def test_an_alarm_has_its_precision_at_the_target_rate(run):
     assert report["decisions"]["tags"]["micro_precision"] == pytest.approx(precision)
 
 
+@pytest.mark.parametrize(("prior", "promises"), [("uniform", 2), ("1,1,1,1,1,1,1,0,0,0", 0)])
+def test_promises_name_the_expected_classes_that_have_no_rows(run, prior, promises):
+    logits, labels = hard_tail_logits(6000, 10, 3)
+    report = run("calibrate", logits[labels < 7], labels[labels < 7], "--target-prior", prior, "--precision", 0.9)
+    limits = [note.partition("without calibration rows")[2] for note in report["notes"] if " are set to " in note]
+    assert sorted(limits) == [""] * (2 - promises) + [", of which there are 3."] * promises
+
+
 def test_a_rule_that_accepts_nothing_says_once_how_many_rows_it_needs(run):
     labels = torch.arange(40) % 2
     report = run("calibrate", 9.0 * torch.eye(2)[labels], labels)
