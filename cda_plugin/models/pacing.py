@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.kernels import keep_freed_memory
 from .._core.tensors import working_dtype
 from ..data.batches import Batching
 from .adapter import Inputs
@@ -33,6 +34,7 @@ class Pacer:
     """
 
     def __init__(self, forward: Callable[[Inputs], Tensor], batching: Batching, size: int, rows: float) -> None:
+        keep_freed_memory()
         self.forward, self.rows_left, self.largest = forward, rows, 1
         self._search = self._trials(Pace(size, bool(batching.channels_last)), batching)
         self.pace = next(self._search)

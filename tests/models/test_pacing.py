@@ -1,7 +1,10 @@
 """The pacer, on a clock that each batch advances by what its pace would cost."""
 
+import platform
+
 import pytest
 import torch
+from support.commands import python
 
 from cda_plugin.data.batches import Batching
 from cda_plugin.models.pacing import Pace, Pacer
@@ -54,3 +57,25 @@ def test_it_halves_a_batch_that_does_not_fit_and_drops_a_format_that_fails(monke
     assert not run(monkeypatch, views_its_input)[0].channels_last
     with pytest.raises(RuntimeError, match="view size"):
         run(monkeypatch, views_its_input, Batching(channels_last=True))
+
+
+PAGE_FAULTS = """
+import numpy, resource, torch
+from cda_plugin.data.batches import Batching
+from cda_plugin.models.pacing import Pacer
+
+def forward(inputs):
+    activations = numpy.ones((16 << 20) + 8192 * len(faults), "uint8")  # a larger block than any before it
+    return inputs * int(activations[0])
+
+pacer, faults = Pacer(forward, Batching(4, channels_last=False), 4, 160), []
+for _ in range(40):
+    pacer(torch.ones(4))
+    faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+print((faults[-1] - faults[9]) / 30)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators keep memory by other rules")
+def test_batches_reuse_their_memory():
+    assert float(python("-c", PAGE_FAULTS, NUMPY_MADVISE_HUGEPAGE="0")) < 300  # a batch writes to over 4,000 pages
