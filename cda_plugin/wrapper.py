@@ -181,8 +181,7 @@ class CDATemperatureWrapper(nn.Module):
             task = match(classifier.task, [labels], label_map, multi_label)
             labels.in_task(task)
             settings = settings.for_task(task)
-        predictions = predict(classifier, rows, task, batching, label_map, multi_label)
-        predictions = predictions if levels is None else grouped(predictions)  # once, for the fit and for the rules
+        predictions = grouped(predict(classifier, rows, task, batching, label_map, multi_label))
         check_matching([predictions], stop=hasattr(data, "select_columns"))
         calibration, weights = fit_with_weights(predictions, settings)
         if levels is not None:

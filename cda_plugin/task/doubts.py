@@ -27,6 +27,7 @@ def check_matching(parts: Sequence[Predictions], stop: bool = True) -> None:
     """Stop, with the label map that fixes it, if another matching of the classes is better beyond luck.
 
     It only warns without `stop`, of classes that the user mapped, and of a model that is near chance.
+    The rows' `groups` should be known, since a repeat of a row is no new evidence.
     """
     task, sample = parts[0].task, _Sample.of(parts)
     if sample is None:
@@ -167,9 +168,11 @@ def _rows_and_classes(part: Predictions) -> tuple[torch.Tensor, torch.Tensor]:
     labels = part.labels.cpu()
     if labels.ndim == 2 and labels.shape[1] > 1:
         rows, classes = (labels > 0).nonzero().T
-        return rows, classes
-    rows = (labels.flatten() >= 0).nonzero()[:, 0]
-    return rows, labels.flatten()[rows].long()
+    else:
+        rows = (labels.flatten() >= 0).nonzero()[:, 0]
+        classes = labels.flatten()[rows].long()
+    counted = slice(None) if part.distinct is None else torch.isin(rows, part.distinct)
+    return rows[counted], classes[counted]
 
 
 def _cycles(permutation: np.ndarray) -> Iterator[list[int]]:

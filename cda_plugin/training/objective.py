@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .._core.errors import InputError, check_choice
 from ..calibration.fit import FitOptions, fit
+from ..calibration.repeats import grouped
 from ..data.batches import Batching
 from ..data.split import Split
 from ..export.folder import ModelSource
@@ -113,7 +114,7 @@ class Distillation:
         names = task.names if task.named else None
         theirs = replace(teacher.task, multi_label=task.multi_label).matched(names, label_map)
         columns = torch.tensor(theirs.data_ids(names, task.classes))
-        answers = predict(teacher, held_out.parts[0], theirs, batching)
+        answers = grouped(predict(teacher, held_out.parts[0], theirs, batching))
         check_matching([answers])
         temperature: Any = teaching.temperature
         if isinstance(temperature, str):

@@ -59,7 +59,7 @@ def calibrate(config: CalibrateConfig) -> Report | None:
                 f"pass --class-counts or --calibration-split {UNSPLIT}."
             )
         plan = Plan.of(config, rows)
-        held_out = predicted(classifier, rows, batching)
+        held_out = predicted(classifier, rows, batching).map(grouped)
         deployed = plan.deployed(classifier, batching)
         if folder is None:
             return None
@@ -139,7 +139,7 @@ def _unlabelled(config: FitSettings, task: Task) -> Split | None:
 def _divided(held_out: HeldOut[Predictions], seed: int) -> HeldOut[Predictions]:
     if held_out.calibration is not None:
         return held_out
-    rows = grouped(held_out.scored)
+    rows = held_out.scored
     if rows.labels.ndim == 1:  # so that the halves do not depend on the order of the class folders
         rows = rows.take(rows.labels.argsort(stable=True))
     assert rows.groups is not None
@@ -154,7 +154,7 @@ def fit_and_score(
     doubts: list[str],
 ) -> tuple[Calibration, Report]:
     """`deployed` is raw logits on unlabelled images. Without calibration rows, the scored ones are cross-fitted."""
-    held_out = held_out.map(lambda part: grouped(part.to(this_process().device)))
+    held_out = held_out.map(lambda part: part.to(this_process().device))
     rows, options, crossed = held_out.parts[0], plan.options, held_out.calibration is None
     with collected_warnings() as fit_doubts:
         own, weights = fit_with_weights(rows, replace(options, target_prior=None))

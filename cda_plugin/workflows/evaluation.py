@@ -36,13 +36,13 @@ def evaluate(config: EvaluateConfig) -> Report | None:
         classifier, calibration, rows = open_inputs(config)
         prior = given_prior(config, rows.task)
         prior = named_prior(calibration) if prior is None else checked_prior(prior, rows.task)
-        held_out = predicted(classifier, replace(rows, calibration=None), batching)
+        held_out = predicted(classifier, replace(rows, calibration=None), batching).map(grouped)
         if not process.is_main:
             return None
         with collected_warnings() as doubts:
             check_matching(held_out.parts)
         held_out = replace(held_out, scored=_not_fitted(held_out.scored, calibration))
-        on_device = held_out.map(lambda part: grouped(part.to(process.device)))
+        on_device = held_out.map(lambda part: part.to(process.device))
         report = measured(classifier, on_device, calibration, prior, scoring).warning(doubts)
         if folder is not None:
             write_predictions(folder / FILE_NAME, held_out)

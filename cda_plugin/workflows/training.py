@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .._core.errors import InputError, collected_warnings
 from .._core.process import this_process
+from ..calibration.repeats import grouped
 from ..data.augment import StoredFeatures
 from ..data.batches import Batching, check_images
 from ..data.roles import Roles
@@ -89,6 +90,7 @@ def train(config: TrainConfig, *, model: nn.Module | None = None, loss: LossFunc
         deployed = plan.deployed(classifier, batching)
         if folder is None:
             return None
+        held_out = held_out.map(grouped)
         with collected_warnings() as doubts:
             check_matching(held_out.parts, stop=False)
         calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)
