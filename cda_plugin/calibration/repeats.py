@@ -24,12 +24,18 @@ TWINS = 0.1
 """For the test, a pair's cosine must lie this share of the way from what luck gives to 1."""
 HIDDEN_ERRORS, HIDDEN_SHARE, SPARE_ERRORS = 0.15, 0.02, 3
 """Rows are grouped only where twins hide that share of the errors and that of the rows, beyond so many rows."""
+CLUMPED = 10
+"""Or where the far rows' widest gap between neighbours is so many times their usual one. Luck gives about 5."""
+REACH = 1.5
+"""Twins then lie within so many times the size of a large clump."""
 ONE_BURST = 0.7
 """A class is one group if its variance is below this share of the usual one."""
 COPIED_SHARE = 0.1
 """Exact copies are grouped even where they hide no error, once they are this share of the rows."""
 # With fewer rows or columns, twins cannot be told from luck, nor copies from rounded scores.
-_FEWEST_ROWS, _FEWEST_COLUMNS, _COPIED_COLUMNS = 20, 8, 3
+_FEWEST_ROWS, _FEWEST_COLUMNS, _CLUMPED_COLUMNS, _COPIED_COLUMNS = 20, 8, 5, 3
+_FEWEST_NEIGHBOURS, _NEIGHBOURS = 8, 24
+_ROUNDING = 0.01  # above the error of a distance in float32, as a share of the row's length
 # What bounds the time: the columns read, the rows of a class that are compared, and the same for the test.
 _COLUMNS, _BLOCK, _TESTED_BLOCK, _TESTED_ROWS = 128, 1024, 256, 2500
 
@@ -54,7 +60,7 @@ def find_groups(scores: Scores) -> Tensor:
     blocks = [block for part in sorted(parts, key=lambda part: int(part[0])) for block in part.split(_BLOCK)]
     tested = [block[:_TESTED_BLOCK] for block in blocks if len(block) > 1]
     with without_autocast(groups.device):
-        if _Blocks(scores.values, tested[:: 1 + sum(map(len, tested)) // _TESTED_ROWS]).leak():
+        if _Blocks(scores.values, tested[:: 1 + sum(map(len, tested)) // _TESTED_ROWS]).repeat():
             groups[torch.cat(blocks)] = _Blocks(scores.values, blocks).first_twins()
         else:
             groups[rows] = rows[_first_copies(scores.values[:, :_COPIED_COLUMNS].cpu()[rows], classes)]
@@ -93,7 +99,7 @@ class _Blocks:
 
     @cached_property
     def values(self) -> Tensor:
-        width = min(self.source.shape[1], _COLUMNS, max(sum(self.sizes) // 4, _FEWEST_COLUMNS))
+        width = min(self.source.shape[1], _width_for(sum(self.sizes)))
         values = self.source[:, :: self.source.shape[1] // width][torch.cat(self.blocks), :width].cpu().float()
         return values.where(values > MASKED, 0)
 
@@ -124,19 +130,37 @@ class _Blocks:
         least = self.luck + likeness * (1 - self.luck)
         return ((_cosines(each) > least).fill_diagonal_(True) for each in self.offsets)
 
-    def leak(self) -> bool:
-        """Whether rows are far more often nearest to their own class's mean if that includes their twins."""
-        if len(self.blocks) < 2 or max(self.sizes) < 4 or self.source.shape[1] < _FEWEST_COLUMNS:
+    def repeat(self) -> bool:
+        columns = min(self.source.shape[1], _FEWEST_COLUMNS)
+        if len(self.blocks) < 2 or max(self.sizes) < 4 or columns < _CLUMPED_COLUMNS:
             return False
         # Rounded probabilities tie without being copies.
-        if (self.values[::7].sort().values.diff().count_nonzero(1) + 1 < _FEWEST_COLUMNS).double().mean() > 0.1:
+        if (self.values[::7].sort().values.diff().count_nonzero(1) + 1 < columns).double().mean() > 0.1:
             return False
-        centres = self.centres(self.values, torch.ones(len(self.values), 1))
-        whitening = _whitening(self.values - centres[self.owners], 0.05)
-        points = self.values @ whitening
+        return (columns == _FEWEST_COLUMNS and self.leak()) or self.reach < math.inf
+
+    @cached_property
+    def reach(self) -> float:
+        """How far apart twins may lie, if the quarter of the rows that lie furthest out come in clumps; or inf."""
+        sample = self.offsets[:: 1 + len(self.owners) // (_TESTED_ROWS + _BLOCK)]
+        distinct = (each.unique(dim=0) for each in sample)  # exact copies are judged apart
+        large = [each for each in distinct if len(each) > 2 * _FEWEST_NEIGHBOURS]
+        if sum(map(len, large)) < 2 * _FEWEST_ROWS:
+            return math.inf
+        far = torch.cat(large).norm(dim=1).quantile(0.75)
+        gaps, sizes = torch.cat([_widest_gaps(each[each.norm(dim=1) >= far], each) for each in large], 1)
+        return REACH * float(sizes[gaps > CLUMPED].quantile(0.75)) if gaps.nanmedian() > CLUMPED else math.inf
+
+    def leak(self) -> bool:
+        """Whether rows are far more often nearest to their own class's mean if that includes their twins."""
+        pairs = list(self.twins(TWINS))
+        values = self.values[:, : _width_for(int(sum((1 / each.sum(1)).sum() for each in pairs) + 0.5))]
+        centres = self.centres(values, torch.ones(len(values), 1))
+        whitening = _whitening(values - centres[self.owners], 0.05)
+        points = values @ whitening
         rivals = torch.cdist(points, centres @ whitening).scatter_(1, self.owners[:, None], torch.inf).amin(1)
         parts = []
-        for own, twins in zip(points.split(self.sizes), self.twins(TWINS), strict=True):
+        for own, twins in zip(points.split(self.sizes), pairs, strict=True):
             others = torch.stack([1 - torch.eye(len(own)), 1 - twins.float()])
             parts.append((own - others @ own / others.sum(2, keepdim=True)).norm(dim=2))
         distances = torch.cat(parts, 1)
@@ -144,17 +168,33 @@ class _Blocks:
         return without - with_twins - SPARE_ERRORS > max(HIDDEN_ERRORS * without, HIDDEN_SHARE * len(points))
 
     def first_twins(self) -> Tensor:
-        """Each row's first twin. Unless nearly all twins are exact copies, any likeness beyond luck makes one."""
+        """Each row's first twin in reach. Unless nearly all are exact copies, any likeness beyond luck makes one."""
         copied, alike = (sum(int((each.sum(1) > 1).sum()) for each in self.twins(least)) for least in (0.999, 0.7))
-        likeness = 0.999 if copied > 0.8 * alike else 0
+        likeness = 0.999 if copied > 0.8 * alike and self.reach == math.inf else 0
         variances = [each.square().sum(1) * len(each) / max(len(each) - 1, 1) for each in self.offsets]
         tight = ONE_BURST * (1 - likeness) * torch.cat(variances).median()
-        return torch.cat(
-            [
-                rows[(twins | (variance.mean() <= tight)).byte().argmax(1)]
-                for rows, twins, variance in zip(self.blocks, self.twins(likeness), variances, strict=True)
-            ]
-        )
+        firsts = []
+        for rows, own, twins, variance in zip(self.blocks, self.offsets, self.twins(likeness), variances, strict=True):
+            near = torch.cdist(own, own) <= self.reach + _ROUNDING * own.norm(dim=1, keepdim=True)
+            firsts.append(rows[((twins | (variance.mean() <= tight)) & near).byte().argmax(1)])
+        return torch.cat(firsts)
+
+
+def _widest_gaps(rows: Tensor, classmates: Tensor) -> Tensor:
+    """Each row's widest step from one neighbour to the next, over its median step; and how far out it starts.
+
+    Among unrelated points, `j * log(distance[j + 1] / distance[j])` has one exponential law for every `j`.
+    """
+    distances = torch.cdist(rows, classmates, compute_mode="donot_use_mm_for_euclid_dist")
+    nearest = distances.topk(min(len(classmates) // 2, _NEIGHBOURS + 1), largest=False).values[:, 1:]
+    steps = nearest.log().diff() * torch.arange(1, nearest.shape[1])
+    widest, inside = steps.max(1, keepdim=True)
+    return torch.stack([widest[:, 0] / steps.median(1).values, nearest.gather(1, inside)[:, 0]])
+
+
+def _width_for(distinct_rows: int) -> int:
+    """In more columns, whitening would set every class apart, and leave no error for twins to hide."""
+    return min(_COLUMNS, max(distinct_rows // 4, _FEWEST_COLUMNS))
 
 
 def _cosines(offsets: Tensor) -> Tensor:

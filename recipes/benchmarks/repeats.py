@@ -22,7 +22,8 @@ from torchvision.transforms import v2
 
 from cda_plugin.data.cuts import long_tail_sizes
 
-SIZE, IMAGES, VIEWS, DRAWS = 96, 8, 8, 5
+SIZE, VIEWS, DRAWS = 96, 8, 5
+IMAGES_BY_CLASSES = {10: 20, 100: 8}
 AUGMENTATIONS = {
     "Near frames": v2.Compose([v2.RandomResizedCrop(SIZE, (0.85, 1), (0.95, 1.05)), v2.ColorJitter(0.1, 0.1)]),
     "Crops and flips": v2.Compose([v2.RandomResizedCrop(SIZE, (0.5, 1)), v2.RandomHorizontalFlip()]),
@@ -37,24 +38,26 @@ def backbone() -> torch.nn.Module:
 @torch.no_grad()
 def features(rows: datasets.Dataset, change: Callable[[Tensor], Tensor] = torch.clone) -> Tensor:
     batches = (torch.stack([*map(change, pixels(batch["img"], SIZE) / 255)]) for batch in rows.iter(32))
-    with torch.autocast("cpu", torch.bfloat16):
-        return torch.cat([backbone()((batch - 0.45) / 0.225).float() for batch in batches])
+    return torch.cat([backbone()((batch - 0.45) / 0.225) for batch in batches])
 
 
-def labels_of(rows: datasets.Dataset) -> Tensor:
-    return torch.tensor(list(rows["fine_label"]))
-
-
-def cases(data: datasets.DatasetDict) -> Iterator[tuple[str, list[tuple[Case, Case]]]]:
+def cases(data: datasets.DatasetDict, classes: int, images: int) -> Iterator[tuple[str, list[tuple[Case, Case]]]]:
     """For each kind of repeat, draws of all the rows and of one row for each image."""
     torch.manual_seed(0)
-    counts, labels = long_tail_sizes(500, 100, 100), labels_of(data["test"])
+    step = 100 // classes
+    data = data.filter(lambda label: label % step == 0, input_columns="fine_label", keep_in_memory=True)
+
+    def labels_of(rows: datasets.Dataset) -> Tensor:
+        return torch.tensor(list(rows["fine_label"])) // step
+
+    counts, labels = long_tail_sizes(500, 100, 100)[::step], labels_of(data["test"])
     train = data["train"].select(
         first_rows(torch.arange(len(data["train"])), labels_of(data["train"]), counts.tolist())
     )
     head = LogisticRegression(max_iter=300).fit(features(train), labels_of(train))
     pool, scored = (
-        first_rows(shuffled(len(labels), 0).flip(flip), labels, [n] * 100) for flip, n in (([], 16), (0, 50))
+        first_rows(shuffled(len(labels), 0).flip(flip), labels, [n] * classes)
+        for flip, n in (([], 2 * images), (0, 50))
     )
 
     def logits(rows: Tensor, change: Callable[[Tensor], Tensor] = torch.clone) -> Tensor:
@@ -64,7 +67,7 @@ def cases(data: datasets.DatasetDict) -> Iterator[tuple[str, list[tuple[Case, Ca
     views = {name: torch.stack([logits(pool, each) for _ in range(VIEWS)]) for name, each in AUGMENTATIONS.items()}
 
     def draw(views: Tensor, seed: int) -> tuple[Case, ...]:
-        rows = first_rows(shuffled(len(pool), seed), labels[pool], [IMAGES] * 100)
+        rows = first_rows(shuffled(len(pool), seed), labels[pool], [images] * classes)
         return tuple(
             Case(views[:n, rows].flatten(0, 1), labels[pool][rows].repeat(n), counts, test, labels[scored])
             for n in (len(views), 1)
@@ -87,5 +90,6 @@ def row(name: str, draws: list[tuple[Case, Case]]) -> list[str]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     header = ["Rows", "ts", "per-class", "auto", "auto, without the search", "auto, told the groups"]
-    rows = (row(*each) for each in cases(datasets.load_dataset(sys.argv[1])))
-    print_table(f"NLL with {IMAGES} images a class, each {VIEWS} times, mean of {DRAWS} draws", header, rows)
+    for classes, images in IMAGES_BY_CLASSES.items():
+        rows = (row(*each) for each in cases(datasets.load_dataset(sys.argv[1]), classes, images))
+        print_table(f"Mean NLL of {DRAWS} draws: {classes} classes of {images} images, {VIEWS} times", header, rows)

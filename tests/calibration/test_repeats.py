@@ -46,6 +46,25 @@ def test_whole_bursts_serve_as_well_as_their_first_frames(noise):
     assert whole < 1.02 * first
 
 
+@pytest.mark.parametrize(
+    ("classes", "images", "frames", "noise"),
+    [(100, 200, 4, 0.05), (10, 600, 4, 0.05), (6, 60, 8, 0.05), (5, 600, 3, 0.01), (10, 300, 5, 1e-6)],
+    ids=["too few bursts to whiten by", "too many to move a mean", "few classes", "crowded", "last digits"],
+)
+def test_near_frames_are_grouped(classes, images, frames, noise):
+    labels = torch.arange(images) % classes
+    logits, labels = bursts(2 * torch.randn(images, classes) + 4 * torch.eye(classes)[labels], labels, frames, noise)
+    groups = groups_of(logits, labels).view(frames, images)
+    assert (groups == groups[0]).double().mean() > 0.9
+    assert len(groups.unique()) > 0.9 * images
+    test_logits, test_labels = calibrated_logits(6000, classes, seed=1)
+    ours, best = (
+        cda.metrics.nll(logits=each, labels=test_labels)
+        for each in (cda.fit_calibration(logits, labels, target_prior="uniform")(test_logits), test_logits)
+    )
+    assert ours < 1.15 * best
+
+
 def test_copies_do_not_make_an_unseen_tag_rarer():
     logits, labels, _ = entangled_logits(200, multi_label=True)
     labels[:, 3] = 0
@@ -126,6 +145,17 @@ def test_the_command_halves_by_group_and_says_that_scored_rows_repeat(tmp_path):
     fitted, scored = (set(saved[name][:, 0].tolist()) for name in saved if name.endswith("logits"))
     assert not fitted & scored
     assert any(f"about {len(scored)} images" in warning for warning in report["warnings"])
+
+
+@pytest.mark.parametrize("command", ["calibrate", "evaluate"])
+def test_frames_of_a_few_mistakes_are_no_sign_of_swapped_classes(command, tmp_path):
+    logits, labels = calibrated_logits(60, 20, 3)
+    logits, labels = logits[labels > 1], labels[labels > 1]
+    mistaken = torch.cat([logits, 9 * torch.eye(20)[[1, 1, 0, 0]] + torch.randn(4, 20)])
+    logits, labels = bursts(mistaken, torch.cat([labels, torch.tensor([0, 0, 1, 1])]), frames=20, noise=0)
+    np.savez(tmp_path / "rows.npz", logits=logits, labels=labels)
+    report = reported(command, tmp_path / "out", "--predictions", tmp_path / "rows.npz")
+    assert not any("another matching" in warning for warning in report["warnings"])
 
 
 def test_copies_earn_no_acceptance(tmp_path):
