@@ -96,6 +96,12 @@ class Scores:
         kept = rows if self.kept is None else self.kept[rows]
         return Scores(self.values[kept], self.labels[rows], self.are_logits)
 
+    def relabelled(self, labels: Tensor) -> "Scores":
+        twin = Scores(self.values, labels, self.are_logits, self.kept)
+        if not self.multi_label:
+            vars(twin).update(top=self.top, predicted=self.predicted)
+        return twin
+
     def at(self, columns: Tensor) -> Tensor:
         """Each row's score in the given column."""
         if self.kept is None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from .._core.errors import check_choice
-from .bootstrap import Comparison, compare, if_calibrated, intervals
+from .bootstrap import Comparison, compare, intervals
 from .bounds import Interval
 from .curves import PrecisionRecall, Reliability, class_confidence, precision_recall_curve, reliability
 from .functions import (
@@ -25,6 +25,7 @@ from .functions import (
     tace,
     uce,
 )
+from .perfect import if_calibrated
 from .summaries import summary
 
 __all__ = [

@@ -95,8 +95,7 @@ class Weights:
         if self.matrix is None or rows is None:
             return places[:, None].double()
         marks, mark_of = F.pad(places, (1, 0)).unique(return_inverse=True)
-        runs = self.by_run(marks, rows[: int(marks[-1])]) if len(marks) > 1 else self.matrix[:0].double()
-        return F.pad(runs.cumsum(0), (0, 0, 1, 0))[mark_of[1:]]
+        return self.by_run(F.pad(marks, (1, 0)), rows[: int(marks[-1])]).cumsum_(0).index_select(0, mark_of[1:])
 
     def sort_(self, keys: Tensor) -> tuple[Tensor, Tensor | None]:
         """The keys sorted along the last axis, and where they came from if the weights need to know."""

@@ -1,6 +1,6 @@
 """Intervals for the summary and for a change, from resampled rows and from labels that a perfect model would get."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,17 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InputError
-from .._core.kernels import first_rows, joined
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.priors import Prior
 from .binning import Weights
 from .bounds import Estimate, Interval, repetition, z_score
-from .registry import METRICS
+from .perfect import on_drawn_labels
 from .summaries import checked_rows, defined_values, summarise, sums_and_entries
 from .sums import Options
 
 RESAMPLES, MAX_RESAMPLES = 200, 100_000
 _VALUES_AT_A_TIME = 1 << 24
-_LABEL_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -81,25 +79,6 @@ def compare(
     return Comparison(first, second, difference)
 
 
-def if_calibrated(
-    *,
-    logits: ArrayLike = None,
-    probs: ArrayLike = None,
-    labels: ArrayLike,
-    multi_label: bool | None = None,
-    target_prior: Prior = None,
-    seed: int = 0,
-    **options: Any,
-) -> dict[str, float]:
-    """What each calibration error of `summary` would be on these rows, on average, were the probabilities true.
-
-    An error no larger than this is no evidence of miscalibration.
-    """
-    rows = checked_rows(target_prior, logits=logits, probs=probs, labels=labels, multi_label=multi_label)
-    draws = _on_drawn_labels(*rows, Options(**options), seed)
-    return defined_values({name: values.nanmean()[None] for name, values in draws.items()})
-
-
 def estimates(
     scores: Scores,
     prior: Tensor | None,
@@ -126,7 +105,7 @@ def estimates(
         if groups is not None:
             matrix = matrix[groups] * (rows / (groups.bincount().float() @ matrix))
         parts.append(summarise(scores, options, Weights.of(scores, prior, matrix.to(scores.device))))
-    perfect = _on_drawn_labels(scores, prior, options, seed, groups)
+    perfect = on_drawn_labels(scores, prior, options, seed, groups)
     sums, entries = sums_and_entries(scores, options, Weights(rows))
     evenness = 1.0 if weights.base is None else float(1 / weights.base.square().mean())
     evenness /= repetition(groups)
@@ -141,42 +120,3 @@ def estimates(
         for key, (metric, members) in entries.items()
         if key in values
     }
-
-
-def _on_drawn_labels(
-    scores: Scores, prior: Tensor | None, options: Options, seed: int, groups: Tensor | None = None
-) -> dict[str, Tensor]:
-    """Each calibration error, with labels drawn from the probabilities."""
-    generator, base = torch.Generator().manual_seed(seed), Weights.of(scores, prior).base
-    names = [name for name in sums_and_entries(scores, options, Weights(0))[1] if name in METRICS]
-    gaps = [name for name in names if METRICS[name].kind.endswith("gap")]
-    # The probabilities are meant for the target prior, but the rows were sampled with their own class mix.
-    odds = None
-    if base is not None and prior is not None:
-        odds = base.new_zeros(len(prior)).scatter_(0, scores.labels.flatten().long(), 1 / base)
-
-    def uniform(*shape: int) -> Tensor:
-        return torch.rand(shape, generator=generator).to(scores.device)
-
-    def class_ids(probs: Tensor) -> Tensor:
-        running = (probs if odds is None else probs * odds.to(probs)).cumsum(1)
-        ids = torch.searchsorted(running, uniform(len(probs), _LABEL_DRAWS) * running[:, -1:], right=True)
-        return ids.clamp(max=probs.shape[1] - 1)
-
-    def multi_hot(rows: slice, probs: Tensor) -> Tensor:
-        probs = probs if odds is None else probs * odds[1] / (probs * odds[1] + (1 - probs) * odds[0])
-        return scores.labels[rows].where(scores.labels[rows] < 0, uniform(*probs.shape) < probs)
-
-    if scores.multi_label:
-        labels: Any = (
-            joined((multi_hot(*chunk) for chunk in scores.probability_chunks()), scores.rows)
-            for _ in range(_LABEL_DRAWS)
-        )
-    else:
-        labels = joined((class_ids(probs) for _, probs in scores.probability_chunks()), scores.rows).T.contiguous()
-    if groups is not None:  # each takes the labels that were drawn for its group's first row
-        firsts, places = first_rows(groups)
-        labels = (each[firsts[places]] for each in labels)
-    twins = (replace(scores, labels=each) for each in labels)
-    parts = [summarise(twin, options, Weights.of(twin, prior), gaps) for twin in twins]
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

@@ -7,7 +7,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.kernels import argsort
+from .._core.kernels import flat_positions_above
 from .binning import TINY, check_bins, inner_edges
 from .forecasts import Forecasts
 from .rowwise import RowStats
@@ -69,16 +69,16 @@ def precision_recall_curve(*, class_id: int | None = None, **rows: Unpack[Rows])
     if class_id is not None and not 0 <= class_id < scores.classes:
         raise InputError(f"class_id is {class_id}. Pass one from 0 to {scores.classes - 1}.")
     columns = slice(None) if class_id is None else slice(class_id, class_id + 1)
-    values = torch.cat([chunk[:, columns] for _, chunk in scores.chunks()]).flatten()
-    each = (
-        torch.ones_like(values) if weights.base is None else weights.base.repeat_interleave(len(values) // scores.rows)
-    )
+    values = torch.cat([chunk[:, columns] for _, chunk in scores.chunks()])
     if scores.multi_label:
-        hits = scores.labels[:, columns].flatten()
-        values, each, hits = values[hits >= 0], each[hits >= 0], hits[hits >= 0]
+        labels = scores.labels[:, columns]
     else:
-        hits = (scores.labels[:, None] == torch.arange(scores.classes, device=scores.device)[columns]).flatten()
-    order = argsort(-values)
-    thresholds, ties = values[order].unique_consecutive(return_counts=True)
-    retrieved, found = (part[order].cumsum(0, dtype=torch.float64)[ties.cumsum(0) - 1] for part in (each, each * hits))
-    return PrecisionRecall((found / retrieved).cpu(), (found / found[-1].clamp(min=TINY)).cpu(), thresholds.cpu())
+        labels = scores.labels[:, None] == torch.arange(scores.classes, device=scores.device)[columns]
+    hits, width = flat_positions_above(labels, 0), values.shape[1]
+    # Negated, the highest scores come first. An unlabelled entry lies beyond them all, and is cut off.
+    keys = (values.neg_().masked_fill_(labels < 0, torch.nan) if scores.has_gaps else values.neg_()).flatten()
+    hit_keys, (ranked, order) = keys[hits], weights.sort_(keys)
+    levels, ties = ranked[: int((labels >= 0).count_nonzero())].unique_consecutive(return_counts=True)
+    retrieved = weights.before(ties.cumsum(0), None if order is None else order // width)[:, 0]
+    found = weights.by_cell(torch.searchsorted(levels, hit_keys), len(levels), rows=hits // width)[:, 0].cumsum(0)
+    return PrecisionRecall((found / retrieved).cpu(), (found / found[-1].clamp(min=TINY)).cpu(), -levels.cpu())

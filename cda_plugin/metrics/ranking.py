@@ -1,9 +1,11 @@
 """Average precision and AUROC. Only the ranks of the positives matter, so nothing else is accumulated."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
-from .._core.kernels import argsort, joined, transposed
+from .._core.kernels import argsort, chunk_size, joined, transposed
 from .._core.scores import Scores
 from .binning import TINY, Weights
 from .packed_ranking import packed_ranking
@@ -27,7 +29,18 @@ def ranking_scores(scores: Scores, weights: Weights, labelled: Tensor | None = N
             block = block.masked_fill(scores.labels[:, columns] < 0, -torch.inf)
         return _of_block(block, *scores.positives_in(columns), weights, None if labelled is None else labelled[columns])
 
-    return joined((of_block(*each) for each in scores.column_blocks(_CHUNKS_IN_A_BLOCK)), scores.classes)
+    blocks = scores.column_blocks(_CHUNKS_IN_A_BLOCK)
+    if weights.matrix is not None:
+        blocks = (part for each in blocks for part in _by_positives(*each, scores, weights.matrix.shape[1]))
+    return joined((of_block(*each) for each in blocks), scores.classes)
+
+
+def _by_positives(columns: slice, block: Tensor, scores: Scores, resamples: int) -> Iterator[tuple[slice, Tensor]]:
+    """Parts of a block whose positives, each with a value for every resample, fill about one chunk."""
+    chunk_of_class = scores.label_counts[columns].cumsum(0) * resamples // chunk_size(block.device)
+    start = columns.start
+    for part in block.split(chunk_of_class.unique_consecutive(return_counts=True)[1].tolist(), 1):
+        yield slice(start, start := start + part.shape[1]), part
 
 
 def _packing_pays(scores: Scores) -> bool:
@@ -52,21 +65,21 @@ def _of_block(
 
     def weight_from(starts: Tensor, ends: Tensor, entries: Tensor | None) -> Tensor:
         ahead = weights.before(torch.cat([starts, ends]), entries)
-        return ahead[len(starts) :] - ahead[: len(starts)]
+        return ahead[len(starts) :].sub_(ahead[: len(starts)])
 
     def by_class(values: Tensor) -> Tensor:
-        return own.new_zeros(classes, own.shape[1]).index_add_(0, hit_columns, own * values)
+        return own.new_zeros(classes, own.shape[1]).index_add_(0, hit_columns, values)
 
     entries = None if order is None else order.flatten()
     own = weights.by_run(torch.arange(len(places) + 1, device=places.device), hit_rows)
     retrieved = weight_from(places, class_ends, entries)
     relevant = weight_from(torch.searchsorted(places, places), torch.searchsorted(places, class_ends), hit_rows)
-    positives = by_class(torch.ones_like(own))
-    found = [by_class(relevant / retrieved.clamp(min=TINY)) / positives]
+    positives = by_class(own)
+    found = [by_class(relevant.div_(retrieved.clamp_(min=TINY)).mul_(own)) / positives]
     if labelled is not None:
         tie_ends = hit_columns * rows + _count_below(ranked, hit_columns, own_scores[by_place], right=True)
         # Rows above a positive, with ties as half. Pairs of two positives make up half the square of their weight.
-        above = by_class((retrieved + weight_from(tie_ends, class_ends, entries)) / 2) - positives.square() / 2
+        above = (by_class(retrieved.add_(weight_from(tie_ends, class_ends, entries)).mul_(own)) - positives**2) / 2
         negatives = labelled - positives
         found.append(1 - above / (positives * negatives.where(negatives > 1e-4 * positives.clamp(max=1), torch.nan)))
     return torch.stack(found, 1)

@@ -88,10 +88,12 @@ def summarise(
     scores: Scores, options: Options, weights: Weights, names: Collection[str] | None = None
 ) -> dict[str, Tensor]:
     """Each metric that serves these scores, for each resample, with NaN where it is undefined."""
-    sums, entries = sums_and_entries(scores, options, weights, names)
-    return {
-        key: formula(sums, members) for key, (metric, members) in entries.items() if (formula := metric.formula(scores))
-    }
+    return evaluated(*sums_and_entries(scores, options, weights, names))
+
+
+def evaluated(sums: Sums, entries: dict[str, tuple[Metric, Members]]) -> dict[str, Tensor]:
+    formulas = ((key, metric.formula(sums.scores), members) for key, (metric, members) in entries.items())
+    return {key: formula(sums, members) for key, formula, members in formulas if formula}
 
 
 def sums_and_entries(

@@ -1,7 +1,7 @@
 """The sums over rows that metrics are made of. Each is taken once, when a metric first asks for it."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -12,7 +12,7 @@ from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.amounts import checked_counts
 from .binning import Weights, check_bins
-from .classwise import TACE_THRESHOLD, check_tace_options, class_blocks
+from .classwise import TACE_THRESHOLD, Binning, ClassBlock, check_tace_options, class_blocks
 from .forecasts import Forecasts
 from .groups import FEW_BELOW, MANY_ABOVE, shot_groups
 from .ranking import ranking_scores
@@ -113,17 +113,21 @@ class Sums:
 
     @cached_property
     def _by_class(self) -> Tensor:
+        parts = (block.errors(*self.scores.positives_in(block.columns)) for block in self.class_blocks())
+        return joined(parts, self.scores.classes)
+
+    def class_blocks(self) -> Iterator[ClassBlock]:
         scores, options = self.scores, self.options
-        widths, ranges = "widths" in self.needs, "ranges" in self.needs
-        floor = min(1 / options.n_bins if widths else 1, options.tace_threshold if ranges else 1)
+        widths = options.n_bins if "widths" in self.needs else None
+        ranges = options.tace_bins or options.n_bins if "ranges" in self.needs else None
+        binning = Binning(widths, ranges, options.tace_threshold, options.tace_weighting)
         confidence = self.rows.confidence if scores.are_logits and not scores.multi_label else None
-        tace = options.tace_bins or options.n_bins, options.tace_threshold, options.tace_weighting
-        parts = (
-            torch.cat(
-                ([block.width_gaps(options.n_bins)] if widths else [])
-                + ([block.range_error(*tace)[:, None]] if ranges else []),
-                1,
-            )
-            for block in class_blocks(scores, confidence, floor, self.weights)
-        )
-        return joined(parts, scores.classes)
+        return class_blocks(scores, confidence, binning, self.weights)
+
+    def relabelled(self, scores: Scores, weights: Weights, by_class: Tensor) -> "Sums":
+        """For the same scores with other labels, given their class blocks' errors, so that no score is read again."""
+        twin = replace(self, scores=scores, weights=weights)
+        vars(twin)["_by_class"] = by_class
+        if not scores.multi_label:
+            vars(twin)["rows"] = replace(self.rows, scores=scores)
+        return twin

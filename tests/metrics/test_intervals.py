@@ -3,6 +3,7 @@
 import intervals as simulation
 import numpy as np
 import pytest
+import torch
 from scipy.stats import binomtest
 from support.data import calibrated_logits
 
@@ -30,6 +31,26 @@ def test_a_perfect_model_scores_what_is_shown_beside_it():
         assert shown[name] == pytest.approx(
             np.mean([getattr(metrics, name)(logits=z, labels=y) for z, y in draws]), rel=0.2
         )
+
+
+@pytest.mark.parametrize("tags", [2, 40])
+def test_so_does_a_perfect_tagger_with_partly_labelled_rows(tags):
+    generator = np.random.default_rng(0)
+    probs = generator.beta(np.linspace(2, 0.1, tags), 3, (700, tags))
+    gaps = generator.random(probs.shape) < np.linspace(0, 0.6, tags)
+    draws = [np.where(gaps, -100, generator.random(probs.shape) < probs) for _ in range(40)]
+    shown = metrics.if_calibrated(probs=probs, labels=np.where(gaps, -100, 1), multi_label=True)
+    for name in ("ece", "sce", "tace"):
+        expected = np.mean([getattr(metrics, name)(probs=probs, labels=y, multi_label=True) for y in draws])
+        assert shown[name] == pytest.approx(expected, rel=0.15)
+
+
+def test_resampling_common_tags_takes_little_memory():
+    logits = torch.randn(4000, 40)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        metrics.intervals(logits=logits, labels=torch.rand_like(logits) < logits.sigmoid())
+    # A value for every positive and resample would be 128 MB.
+    assert max(event.self_cpu_memory_usage for event in profile.events()) < 20e6
 
 
 @pytest.mark.parametrize("rows", [1, 7])

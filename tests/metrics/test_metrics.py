@@ -61,6 +61,22 @@ def test_sigmoid_metrics_match_their_definitions(problem, n_bins, as_logits):
     assert metrics.accuracy(**scores, labels=labels) == pytest.approx(((probs >= 0.5) == labels).mean())
 
 
+@pytest.mark.parametrize("kind", ["tags", "partly labelled", "class ids", "weighed"])
+def test_the_pooled_curve_matches_scikit_learn(kind):
+    logits, ids, _ = long_tailed_logits(300, 5)
+    logits, hot, weights = np.round(np.asarray(logits)), np.eye(5)[ids], np.ones((300, 5))
+    rows = {"labels": ids, "target_prior": np.arange(1, 6) if kind == "weighed" else None}
+    if kind == "weighed":
+        weights *= (rows["target_prior"] / np.bincount(ids))[ids, None]
+    elif kind != "class ids":
+        hot = np.random.default_rng(0).choice([0, 1] if kind == "tags" else [0, 1, -100], hot.shape)
+        rows = {"labels": hot, "multi_label": True}
+    curve = metrics.precision_recall_curve(logits=logits, **rows)
+    expected = sk.precision_recall_curve(hot[hot >= 0], logits[hot >= 0], sample_weight=weights[hot >= 0])
+    np.testing.assert_allclose([curve.precision, curve.recall], [part[-2::-1] for part in expected[:2]], 1e-6)
+    np.testing.assert_array_equal(curve.thresholds, expected[2][::-1])
+
+
 @given(problems(multi_label=True, ties=True))
 def test_ranking_and_decisions_match_scikit_learn(problem):
     logits, labels = problem

@@ -1,0 +1,107 @@
+"""The calibration errors that luck alone gives, from labels that are drawn from the probabilities themselves."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core.kernels import first_rows, flat_positions_above, joined
+from .._core.scores import Scores
+from .._core.tensors import ArrayLike
+from ..task.priors import Prior
+from .binning import Weights
+from .classwise import ClassBlock
+from .registry import METRICS
+from .summaries import checked_rows, defined_values, evaluated, sums_and_entries
+from .sums import Options, Sums
+
+_DRAWS = 20
+
+
+def if_calibrated(
+    *,
+    logits: ArrayLike = None,
+    probs: ArrayLike = None,
+    labels: ArrayLike,
+    multi_label: bool | None = None,
+    target_prior: Prior = None,
+    seed: int = 0,
+    **options: Any,
+) -> dict[str, float]:
+    """What each calibration error of `summary` would be on these rows, on average, were the probabilities true.
+
+    An error no larger than this is no evidence of miscalibration.
+    """
+    rows = checked_rows(target_prior, logits=logits, probs=probs, labels=labels, multi_label=multi_label)
+    draws = on_drawn_labels(*rows, Options(**options), seed)
+    return defined_values({name: values.nanmean()[None] for name, values in draws.items()})
+
+
+def on_drawn_labels(
+    scores: Scores, prior: Tensor | None, options: Options, seed: int, groups: Tensor | None = None
+) -> dict[str, Tensor]:
+    """Each calibration error, for each draw. The rows of one of the `groups` draw alike."""
+    names = [name for name in sums_and_entries(scores, options, Weights(0))[1] if name in METRICS]
+    gaps = [name for name in names if METRICS[name].kind.endswith("gap")]
+    sums, entries = sums_and_entries(scores, options, Weights.of(scores, prior), gaps)
+    if scores.multi_label and scores.classes > 2:
+        return evaluated(_with_drawn_tags(sums, seed, groups), entries)
+    parts = [evaluated(twin, entries) for twin in _twins(sums, prior, seed, groups)]
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def _with_drawn_tags(sums: Sums, seed: int, groups: Tensor | None) -> Sums:
+    """So many labels are drawn block by block, and never kept. Their errors are all read off the blocks."""
+    generator = np.random.default_rng(seed)
+    images = sums.scores.rows if groups is None else int(groups.max()) + 1
+
+    def errors(block: ClassBlock) -> Tensor:
+        width = block.probs.shape[1]
+        luck = torch.from_numpy(generator.random((images, width), np.float32)).to(block.probs.device)
+        hits = flat_positions_above(block.probs - (luck if groups is None else luck[groups]), 0)
+        return block.errors(hits // width, hits % width)
+
+    parts = (torch.cat([errors(block) for _ in range(_DRAWS)], 2) for block in sums.class_blocks())
+    return sums.relabelled(sums.scores, sums.weights, joined(parts, sums.scores.classes))
+
+
+def _twins(sums: Sums, prior: Tensor | None, seed: int, groups: Tensor | None) -> Iterator[Sums]:
+    """The sums for each draw. All draws share one pass over the scores."""
+    labels = _drawn_labels(sums.scores, sums.weights.base, seed)
+    if groups is not None:
+        firsts, places = first_rows(groups)
+        labels = labels[:, firsts[places]]
+    twins = [(each, Weights.of(each, prior)) for each in map(sums.scores.relabelled, labels)]
+
+    def errors(block: ClassBlock, twin: Scores, weights: Weights) -> Tensor:
+        return (block if prior is None else replace(block, weights=weights)).errors(*twin.positives_in(block.columns))
+
+    parts = (torch.cat([errors(block, *twin) for twin in twins], 2) for block in sums.class_blocks())
+    for twin, by_class in zip(twins, joined(parts, sums.scores.classes).split(1, 2), strict=True):
+        yield sums.relabelled(*twin, by_class)
+
+
+def _drawn_labels(scores: Scores, row_weights: Tensor | None, seed: int) -> Tensor:
+    """Labels like the scores' own, for each draw."""
+    generator, odds = torch.Generator().manual_seed(seed), None
+    if row_weights is not None:  # the probabilities are meant for the target prior, but the rows have their own mix
+        odds = row_weights.new_zeros(max(scores.classes, 2))
+        odds.scatter_(0, scores.labels.flatten().long(), 1 / row_weights)
+
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator).to(scores.device)
+
+    def class_ids(_: slice, probs: Tensor) -> Tensor:
+        running = (probs if odds is None else probs * odds.to(probs)).cumsum(1)
+        ids = torch.searchsorted(running, uniform(len(probs), _DRAWS) * running[:, -1:], right=True)
+        return ids.clamp(max=probs.shape[1] - 1).T
+
+    def multi_hot(rows: slice, probs: Tensor) -> Tensor:
+        probs = probs if odds is None else probs * odds[1] / (probs * odds[1] + (1 - probs) * odds[0])
+        return scores.labels[rows].where(scores.labels[rows] < 0, uniform(_DRAWS, *probs.shape) < probs)
+
+    drawn = multi_hot if scores.multi_label else class_ids
+    return joined((drawn(*chunk) for chunk in scores.probability_chunks()), scores.rows, dim=1).contiguous()
