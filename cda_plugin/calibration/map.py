@@ -24,7 +24,7 @@ _SETTINGS = ("method", "center", "prior_source", "fingerprint")
 def row_means(logits: Tensor) -> Tensor:
     """The mean of each row, leaving out classes that are masked."""
     present = logits > MASKED
-    return torch.where(present, logits, 0).sum(-1, keepdim=True) / present.sum(-1, keepdim=True)
+    return torch.where(present, logits, 0).sum(-1, keepdim=True) / present.sum(-1, True, dtype=torch.int32)
 
 
 def centred(logits: Tensor) -> Tensor:
@@ -222,6 +222,6 @@ class Calibration(nn.Module):
 
 def _checked(values: ArrayLike, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
     array = as_tensor(values, name).to(dtype=torch.float32, copy=True)
-    if array.shape != shape or not math.isfinite(array.sum(dtype=torch.float64)):
+    if array.shape != shape or not all(map(math.isfinite, array.aminmax())):
         raise InputError(f"{name} has shape {tuple(array.shape)}. Pass finite values of shape {shape}.")
     return array.to(like.device)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from .._core.errors import InputError, warn
 from .._core.scores import MASKED
@@ -66,6 +67,8 @@ class _Sample:
     """Each class's rows weigh 1 in all, so that a bias towards common classes favours no matching."""
     standardised: torch.Tensor
     """The logits of `classes`, each with mean 0 and spread 1."""
+    images: np.ndarray
+    """The row of those for each of the `labels`, since one image may have many tags."""
     answers: np.ndarray
 
     @classmethod
@@ -82,11 +85,10 @@ class _Sample:
         most = int(np.clip(_VALUES // len(classes) ** 2, _FOLDS, _ROWS_OF_A_CLASS))
         owners, kept = np.repeat(np.arange(len(parts)), [len(each) for each, _ in pairs]), ranks < most
         columns = [0, 0] if single else classes
+        (owners, rows), images = np.unique([owners[kept], rows[kept]], axis=1, return_inverse=True)
+        images = images.ravel()
         logits = torch.cat(
-            [
-                part.logits.cpu()[rows[kept & (owners == index), None], columns].float()
-                for index, part in enumerate(parts)
-            ]
+            [part.logits.cpu()[rows[owners == index, None], columns].float() for index, part in enumerate(parts)]
         )
         weights = 1 / sizes.clip(max=most)[place[kept]]
         masked = logits <= MASKED
@@ -95,12 +97,14 @@ class _Sample:
             logits[:, 0].neg_()
         elif not parts[0].task.multi_label:
             logits -= logits.mean(1, keepdim=True)
-        answers, shares = logits.argmax(1), torch.from_numpy(weights / len(classes)).float()
+        answers, shares = logits.argmax(1), torch.from_numpy(np.bincount(images, weights) / len(classes)).float()
         logits -= shares @ logits
         logits /= (shares @ logits.square()).sqrt() + 1e-12
         # Sigmoids share no scale, so their answer is the label that stands out most.
         answers = logits.argmax(1) if parts[0].task.multi_label else answers
-        return cls(classes, labels[kept], ranks[kept] % _FOLDS, weights, logits, classes[answers.numpy()])
+        return cls(
+            classes, labels[kept], ranks[kept] % _FOLDS, weights, logits, images, classes[answers.numpy()[images]]
+        )
 
     def accuracy(self, matching: np.ndarray) -> float:
         return float(self.weights @ (self.answers == matching[self.labels])) / len(self.classes)
@@ -139,19 +143,19 @@ class _Sample:
 
     def _assigned(self, start: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """`start`, after classes whose rows prefer another output have traded theirs."""
-        place = torch.from_numpy(self.classes.searchsorted(self.labels))
-        sums = self.standardised.new_zeros(len(self.classes) + 1, len(self.classes))
-        sums.index_add_(0, place.masked_fill(torch.from_numpy(~rows), len(self.classes)), self.standardised)
-        sizes = np.bincount(place[rows], minlength=len(self.classes))
+        place = self.classes.searchsorted(self.labels[rows])
+        sizes = np.bincount(place, minlength=len(self.classes))
+        by_class, starts = map(torch.from_numpy, (self.images[rows][place.argsort()], sizes.cumsum() - sizes))
+        means = F.embedding_bag(by_class, self.standardised, starts, mode="mean").numpy()
         outputs = start[self.classes]
-        restless = (self.classes[sums[:-1].argmax(1)] != outputs) | (sizes == 0)
+        restless = (self.classes[means.argmax(1)] != outputs) | (sizes == 0)
         traders = np.flatnonzero(restless & np.isin(outputs, self.classes))
         matching = start.copy()
         if len(traders) > 1:
             from scipy.optimize import linear_sum_assignment
 
             offered = self.classes.searchsorted(outputs[traders])
-            means = sums.numpy()[np.ix_(traders, offered)] / sizes[traders, None].clip(min=1)
+            means = means[np.ix_(traders, offered)]
             matching[self.classes[traders]] = outputs[traders][linear_sum_assignment(means, maximize=True)[1]]
         return matching
 
@@ -159,7 +163,7 @@ class _Sample:
         """Also with each class's bias taken out, since a model that only favours common classes can be repaired."""
         chance = 1 / len(self.classes)
         noise = math.sqrt(chance * (1 - chance) * float(self.weights @ self.weights)) * chance
-        unbiased = replace(self, answers=self.classes[self.standardised.argmax(1).numpy()])
+        unbiased = replace(self, answers=self.classes[self.standardised.argmax(1).numpy()[self.images]])
         lead = max(each.accuracy(np.arange(self.classes[-1] + 1)) for each in (self, unbiased)) - chance
         return lead < min(2 * noise + chance / 10, (1 - chance) / 3)
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from scipy.stats import binomtest
 from support.data import calibrated_logits
+from support.memory import largest_allocation
 
 from cda_plugin import metrics
 
@@ -47,10 +48,9 @@ def test_so_does_a_perfect_tagger_with_partly_labelled_rows(tags):
 
 def test_resampling_common_tags_takes_little_memory():
     logits = torch.randn(4000, 40)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
-        metrics.intervals(logits=logits, labels=torch.rand_like(logits) < logits.sigmoid())
+    labels = torch.rand_like(logits) < logits.sigmoid()
     # A value for every positive and resample would be 128 MB.
-    assert max(event.self_cpu_memory_usage for event in profile.events()) < 20e6
+    assert largest_allocation(lambda: metrics.intervals(logits=logits, labels=labels)) < 20e6
 
 
 @pytest.mark.parametrize("rows", [1, 7])
