@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._core.errors import InputError, explained
+from .._core.kernels import chunk_size, joined
 from .._core.scores import MASKED
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
@@ -19,6 +20,8 @@ from .stored import ADVICE, read_stored, write_stored
 
 _ARRAYS = ("temperature", "bias", "mixing", "prior", "class_counts", "label_counts", "fitted_rows")
 _SETTINGS = ("method", "center", "prior_source", "fingerprint")
+_ROWS_TO_MULTIPLY = 512
+"""Enough to pay for reading a large matrix."""
 
 
 def row_means(logits: Tensor) -> Tensor:
@@ -125,6 +128,13 @@ class Calibration(nn.Module):
                 f"logits has shape {tuple(logits.shape)}, but there are {self.num_classes} classes. "
                 "Pass logits from the model that this was fitted for."
             )
+        # Many rows go in blocks, whose temporaries stay small. A compiled graph must not depend on their number.
+        size = max(_ROWS_TO_MULTIPLY, chunk_size(logits.device) // self.num_classes)
+        if torch.compiler.is_compiling() or logits.ndim != 2 or logits.shape[0] <= size:
+            return self._mapped(logits)
+        return joined(map(self._mapped, logits.split(size)), len(logits))
+
+    def _mapped(self, logits: Tensor) -> Tensor:
         mapped = self.linear(logits.to(working_dtype(logits)))
         return mapped + self.bias.to(mapped.device)
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support.data import calibrated_logits, entangled_logits
+from support.memory import allocations
 from support.models import palette, palette_model, palette_processor, stock_probabilities
 from torch.testing import assert_close
 
@@ -136,3 +137,12 @@ def test_it_is_saved_compiled_and_folded(fitted, tmp_path):
     expected = wrapper(**processor(images, return_tensors="pt")).logits.softmax(1)
     stock = torch.stack(list(stock_probabilities(tmp_path / "model", images).values()), 1)
     assert_close(stock, expected.detach(), atol=1e-5, rtol=0)
+
+
+def test_many_rows_are_mapped_in_blocks_and_an_exported_graph_takes_any_number():
+    calibration = cda.Calibration(torch.rand(300) + 1, torch.randn(300), mixing=torch.randn(300, 300) / 20)
+    logits = torch.randn(20_000, 300)
+    logits[::7, 5] = -torch.inf
+    graph = torch.export.export(calibration, (logits[:4],), dynamic_shapes=[{0: torch.export.Dim("rows")}]).module()
+    torch.testing.assert_close(calibration(logits), graph(logits))
+    assert sum(size > logits.nbytes / 2 for size in allocations(lambda: calibration(logits))) == 1

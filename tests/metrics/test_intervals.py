@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.stats import binomtest
 from support.data import calibrated_logits
-from support.memory import largest_allocation
+from support.memory import allocations
 
 from cda_plugin import metrics
 
@@ -50,7 +50,7 @@ def test_resampling_common_tags_takes_little_memory():
     logits = torch.randn(4000, 40)
     labels = torch.rand_like(logits) < logits.sigmoid()
     # A value for every positive and resample would be 128 MB.
-    assert largest_allocation(lambda: metrics.intervals(logits=logits, labels=labels)) < 20e6
+    assert max(allocations(lambda: metrics.intervals(logits=logits, labels=labels))) < 20e6
 
 
 @pytest.mark.parametrize("rows", [1, 7])

@@ -1,8 +1,8 @@
 import torch
 
 
-def largest_allocation(work):
-    """In bytes, by any one of torch's operations."""
+def allocations(work):
+    """The bytes that each of torch's operations takes."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
         work()
-    return max(event.self_cpu_memory_usage for event in profile.events())
+    return [event.self_cpu_memory_usage for event in profile.events()]

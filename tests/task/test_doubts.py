@@ -5,7 +5,7 @@ import pytest
 import torch
 from support.commands import suggested_map
 from support.data import calibrated_logits
-from support.memory import largest_allocation
+from support.memory import allocations
 
 from cda_plugin import CalibrationWarning, InputError
 from cda_plugin.task import Predictions, Task
@@ -50,7 +50,7 @@ def test_one_swap_among_many_is_found_and_nothing_else_moves():
 def test_an_image_with_many_tags_is_held_once():
     logits = 4 * torch.randn(200, 300) - 6
     labels = (logits > 0).to(torch.int8)
-    assert largest_allocation(lambda: check(logits, labels)) <= 2 * logits.nbytes
+    assert max(allocations(lambda: check(logits, labels))) <= 2 * logits.nbytes
 
 
 def test_sigmoids_are_checked_too():
