@@ -1,9 +1,10 @@
 """A split's images as a model's inputs, batch by batch and in order."""
 
 import multiprocessing
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, islice
 from operator import length_hint
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +18,8 @@ from .images import file_name, image_id, read_image
 from .split import Split
 
 _DECODED_AT_ONCE, _MOST_WORKERS = 32, 16
+# A quicker image spends its time in the interpreter, where threads only hold one another up.
+_MOSTLY_PYTHON_SECONDS, _SLOW_IN_A_ROW = 6e-4, 6
 
 
 class Preprocessing(Protocol):
@@ -46,7 +49,7 @@ class Batching:
     channels_last: bool | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reader:
     """Reads a split `size` rows at a time. If it is `tolerant`, an unreadable image does not stop it."""
 
@@ -54,6 +57,7 @@ class Reader:
     preprocessing: Preprocessing
     size: int
     tolerant: bool = False
+    _threads_pay: bool = field(default=False, init=False)
 
     def batches(self, batching: Batching) -> Iterator[Batch]:
         """One process's share. Processes take turns, so each batch is the same however many there are."""
@@ -73,7 +77,7 @@ class Reader:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             for start in range(0, len(sources), _DECODED_AT_ONCE):
                 group = slice(start, start + _DECODED_AT_ONCE)
-                results = list(pool.map(self._prepared, sources[group], files[group]))
+                results = self._each_prepared(sources[group], files[group], pool)
                 failures = [each for each in results if isinstance(each, InputError)]
                 if failures and not self.tolerant:
                     return failures[0]  # raised in a worker, it would come back wrapped in a traceback
@@ -82,6 +86,17 @@ class Reader:
                     parts.append(self.preprocessing.collate([prepared for prepared, _ in read]))
                     ids += [row_id for _, row_id in read]
         return Batch(_joined(parts), rows.get(self.split.label_column or "", []), ids, files, errors)
+
+    def _each_prepared(self, sources: list[Any], files: list[str], pool: ThreadPoolExecutor) -> list[Any]:
+        """One at a time, until a few in a row prove slow enough to share out."""
+        results: list[Any] = []
+        slow = 0
+        while not self._threads_pay and (done := len(results)) < len(sources):
+            began = time.perf_counter()
+            results.append(self._prepared(sources[done], files[done]))
+            slow = slow + 1 if time.perf_counter() - began > _MOSTLY_PYTHON_SECONDS else 0
+            self._threads_pay = slow >= _SLOW_IN_A_ROW and torch.get_num_threads() > 1
+        return [*results, *pool.map(self._prepared, sources[len(results) :], files[len(results) :])]
 
     def _prepared(self, source: Any, file: str) -> tuple[Any, int] | InputError:
         try:
