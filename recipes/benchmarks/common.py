@@ -43,6 +43,14 @@ def related_logits(rows: int, classes: int, seed: int = 0, rank: int = 256) -> t
     return torch.addmm(counts.log() - means.square().sum(1) / 2, features, means.T), labels, counts
 
 
+def tag_logits(rows: int, tags: int, common: float = -3, rare: float = -9) -> tuple[Tensor, Tensor, Tensor]:
+    """An overconfident tagger, whose tags' typical log odds run from `common` to `rare`."""
+    torch.manual_seed(0)
+    truth = torch.randn(rows, tags).mul_(2).add_(torch.linspace(common, rare, tags))
+    labels = torch.cat([torch.bernoulli(part.sigmoid()).byte() for part in truth.split(1000)])
+    return truth.mul_(1.5 + torch.randn(tags) / 5).add_(2 + torch.randn(tags) / 2), labels, labels.sum(0)
+
+
 def seconds(work: Callable[[], object], budget: float = 1.5, runs: int = 3) -> float:
     """The median of the runs that fit in `budget` seconds, and of at least so many `runs`. Warm up first."""
     times: list[float] = []

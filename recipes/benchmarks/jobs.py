@@ -1,9 +1,10 @@
 """Whole commands, from process start to exit, beside hand-written loops.
 
-python recipes/benchmarks/jobs.py [--parts forward saved training] [--models ID=IMAGES ...]
+python recipes/benchmarks/jobs.py [--parts forward saved large training] [--models ID=IMAGES ...]
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from common import print_table, realistic_logits, written
+import torch
+from common import print_table, realistic_logits, related_logits, tag_logits, written
 from loops import DEVICE
 from PIL import Image
 from timm.data import ImageNetInfo
@@ -85,9 +87,27 @@ def saved(scratch: Path, runs: int) -> None:
     print_table(f"10,000 x 100, median of {runs}", ["Work", "Time", "In imports of torch"], rows)
 
 
+def large(scratch: Path) -> None:
+    def row(title: str, logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor) -> list[str]:
+        np.savez(scratch / "logits.npz", logits=logits, labels=labels, class_counts=counts)
+        command = [sys.executable, *CDA, "calibrate", "--predictions", scratch / "logits.npz", "--output"]
+        start, process = time.perf_counter(), subprocess.Popen([*command, scratch / title], stdout=subprocess.DEVNULL)
+        _, failed, usage = os.wait4(process.pid, 0)
+        assert not failed
+        size = f"{len(logits):,} x {logits.shape[1]:,}, {title}"
+        return [size, written(time.perf_counter() - start), f"{usage.ru_maxrss / 1e6:.1f} GB"]  # Linux counts in kB
+
+    rows = (
+        row("common tags", *tag_logits(40_000, 40, 1, -3)),
+        row("rare tags", *tag_logits(20_000, 500)),
+        row("related classes", *related_logits(50_000, 1000)),
+    )
+    print_table("`cda calibrate --predictions`", ["Logits", "Time", "Peak memory"], rows)
+
+
 def training(scratch: Path, model: str = "resnet18") -> None:
     """An epoch's time is from what a longer run takes beyond a run of one, so that start-up is left out."""
-    more, large = (2, 192) if DEVICE == "cpu" else (8, 2560)
+    more, photos = (2, 192) if DEVICE == "cpu" else (8, 2560)
 
     def row(size: int, count: int, batch_size: int) -> list[str]:
         data, stored = scratch / f"train-{size}", (size, size) if size <= 64 else (500, 375)
@@ -110,7 +130,7 @@ def training(scratch: Path, model: str = "resnet18") -> None:
             f"{plain / ours:.2f}x",
         ]
 
-    rows = (row(*case) for case in ((32, 5120, 64), (224, large, 32)))
+    rows = (row(*case) for case in ((32, 5120, 64), (224, photos, 32)))
     print_table(f"An epoch of `cda train`, {model}", ["Images", "Ours", "A plain timm loop", "Ratio"], rows)
 
 
@@ -118,6 +138,7 @@ if __name__ == "__main__":
     parts = {
         "forward": lambda folder: forward(folder, arguments.models),
         "saved": lambda folder: saved(folder, arguments.runs),
+        "large": large,
         "training": training,
     }
     parser = argparse.ArgumentParser(description=__doc__)

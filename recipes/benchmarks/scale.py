@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import print_table, realistic_logits, related_logits, with_peak_memory, written
+from common import print_table, realistic_logits, related_logits, tag_logits, with_peak_memory, written
 
 import cda_plugin as cda
 
@@ -26,11 +26,7 @@ def problem(rows: int, classes: int, kind: str) -> tuple[torch.Tensor, torch.Ten
     if kind == "related":
         return related_logits(rows, classes)
     if kind == "multi-label":
-        torch.manual_seed(0)
-        truth = torch.randn(rows, classes).mul_(2).add_(torch.linspace(-3, -9, classes))
-        labels = torch.cat([torch.bernoulli(part.sigmoid()).byte() for part in truth.split(1000)])
-        logits = truth.mul_(1.5 + torch.randn(classes) / 5).add_(2 + torch.randn(classes) / 2)
-        return logits, labels, labels.sum(0)
+        return tag_logits(rows, classes)
     logits, labels, counts = realistic_logits(rows, classes)
     return logits.div_(2), labels, counts  # well calibrated, so that many probabilities pass TACE's threshold
 
