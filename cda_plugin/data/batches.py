@@ -57,7 +57,7 @@ class Reader:
     preprocessing: Preprocessing
     size: int
     tolerant: bool = False
-    _threads_pay: bool = field(default=False, init=False)
+    _slow_images: int = field(default=0, init=False)
 
     def batches(self, batching: Batching) -> Iterator[Batch]:
         """One process's share. Processes take turns, so each batch is the same however many there are."""
@@ -90,12 +90,11 @@ class Reader:
     def _each_prepared(self, sources: list[Any], files: list[str], pool: ThreadPoolExecutor) -> list[Any]:
         """One at a time, until a few in a row prove slow enough to share out."""
         results: list[Any] = []
-        slow = 0
-        while not self._threads_pay and (done := len(results)) < len(sources):
+        while self._slow_images < _SLOW_IN_A_ROW and (done := len(results)) < len(sources):
             began = time.perf_counter()
             results.append(self._prepared(sources[done], files[done]))
-            slow = slow + 1 if time.perf_counter() - began > _MOSTLY_PYTHON_SECONDS else 0
-            self._threads_pay = slow >= _SLOW_IN_A_ROW and torch.get_num_threads() > 1
+            worth_sharing = time.perf_counter() - began > _MOSTLY_PYTHON_SECONDS and torch.get_num_threads() > 1
+            self._slow_images = self._slow_images + 1 if worth_sharing else 0
         return [*results, *pool.map(self._prepared, sources[len(results) :], files[len(results) :])]
 
     def _prepared(self, source: Any, file: str) -> tuple[Any, int] | InputError:

@@ -10,8 +10,9 @@ from cda_plugin.data.batches import Batching, Reader
 from cda_plugin.data.split import Split
 
 
+@pytest.mark.parametrize("size", [4, 64])
 @pytest.mark.parametrize(("cores", "first_slow", "in_threads"), [(2, 100, 0), (2, 0, 94), (2, 40, 54), (1, 0, 0)])
-def test_only_slow_images_are_shared_among_threads(monkeypatch, cores, first_slow, in_threads):
+def test_only_slow_images_are_shared_among_threads(monkeypatch, cores, first_slow, in_threads, size):
     clock, threaded = [0.0], []
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
     monkeypatch.setattr("torch.get_num_threads", lambda: cores)
@@ -23,6 +24,6 @@ def test_only_slow_images_are_shared_among_threads(monkeypatch, cores, first_slo
         return row
 
     rows = datasets.Dataset.from_dict({"image": [Image.new("L", (2, 2), row) for row in range(100)]})
-    reader = Reader(Split.of(rows, labelled=False), SimpleNamespace(prepare=prepare, collate=torch.tensor), 64)
+    reader = Reader(Split.of(rows, labelled=False), SimpleNamespace(prepare=prepare, collate=torch.tensor), size)
     assert torch.cat([batch.inputs for batch in reader.batches(Batching())]).tolist() == list(range(100))
     assert sum(threaded) == in_threads
