@@ -21,7 +21,7 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes():
-    """Workers that each start a thread for every core, in torch and in BLAS, run up to twenty times slower."""
+    """Workers that each start a thread for every core, in torch and in BLAS, run many times slower."""
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
