@@ -34,6 +34,15 @@ def bin_of(values: Tensor, n_bins: int) -> Tensor:
     return torch.bucketize(values, inner_edges(n_bins, values.dtype, values.device))
 
 
+def level_starts(owners: Tensor, most: int | None) -> Tensor:
+    """Where to cut entries, whose `owners` ascend, so that none has more than `most` runs; and then their end."""
+    places = torch.arange(len(owners) + 1, device=owners.device)
+    if most is None:
+        return places
+    first, last = torch.searchsorted(owners, owners), torch.searchsorted(owners, owners, right=True)
+    return places[F.pad((places[:-1] - first) % -((first - last) // most), (0, 1)) == 0]
+
+
 @dataclass(frozen=True)
 class Weights:
     """How often each row counts in each resample. Every result has one last axis over the resamples."""
@@ -43,6 +52,8 @@ class Weights:
     """(rows, resamples), or None for one sample in which each row counts once. Columns sum to `rows`."""
     base: Tensor | None = None
     """What a target prior makes each row weigh before any resampling."""
+    most_levels: int | None = None
+    """Where a metric walks along ranked rows, it may tie neighbours so as to take no more steps than this."""
 
     @classmethod
     def of(cls, scores: Scores, prior: Tensor | None = None, draws: Tensor | None = None) -> "Weights":

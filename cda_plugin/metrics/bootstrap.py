@@ -1,6 +1,6 @@
 """Intervals for the summary and for a change, from resampled rows and from labels that a perfect model would get."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from .sums import Options
 
 RESAMPLES, MAX_RESAMPLES = 200, 100_000
 _VALUES_AT_A_TIME = 1 << 24
+# The spread of a ranking metric shows as well on so many levels as on every row's own.
+_LEVELS = 1024
 
 
 @dataclass(frozen=True)
@@ -97,14 +99,16 @@ def estimates(
     values, parts = defined_values(summarise(scores, options, weights)), []
     images = rows if groups is None else int(groups.max()) + 1
     step = max(1, min(_VALUES_AT_A_TIME // max(rows, scores.classes * options.n_bins), 256))
-    for start in range(0, resamples, step):
-        draws = np.empty((min(step, resamples - start), images), dtype=np.float32)
-        for draw in draws:
+    for start in range(-1, resamples, step):  # the rows as they are come first, to show what the levels change
+        draws = np.ones((min(step, resamples - start), images), dtype=np.float32)
+        for draw in draws[start < 0 :]:
             draw[:] = np.bincount(generator.integers(images, size=images), minlength=images)
         matrix = torch.from_numpy(draws.T.copy())
         if groups is not None:
             matrix = matrix[groups] * (rows / (groups.bincount().float() @ matrix))
-        parts.append(summarise(scores, options, Weights.of(scores, prior, matrix.to(scores.device))))
+        resampling = replace(Weights.of(scores, prior, matrix.to(scores.device)), most_levels=_LEVELS)
+        parts.append(summarise(scores, options, resampling))
+    found = {key: torch.cat([part[key] for part in parts]).cpu().numpy() for key in values}
     perfect = on_drawn_labels(scores, prior, options, seed, groups)
     sums, entries = sums_and_entries(scores, options, Weights(rows))
     evenness = 1.0 if weights.base is None else float(1 / weights.base.square().mean())
@@ -113,7 +117,7 @@ def estimates(
         key: Estimate(
             metric.kind,
             values[key],
-            torch.cat([part[key] for part in parts]).cpu().numpy(),
+            found[key][1:] + (values[key] - found[key][0]),
             max(float(metric.support(sums, members)) * evenness, 1e-3),
             perfect[key].cpu().numpy() if key in perfect else None,
         )

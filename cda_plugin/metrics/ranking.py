@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._core.kernels import argsort, chunk_size, joined, transposed
 from .._core.scores import Scores
-from .binning import TINY, Weights
+from .binning import TINY, Weights, level_starts
 from .packed_ranking import packed_ranking
 
 _CHUNKS_IN_A_BLOCK = 14  # enough for the sort, which is most of the work, to use every core
@@ -61,23 +61,25 @@ def _of_block(
     places = hit_columns * rows + _count_below(ranked, hit_columns, own_scores)
     by_place = argsort(places)
     places, hit_rows, hit_columns = places[by_place], hit_rows[by_place], hit_columns[by_place]
-    class_ends = (hit_columns + 1) * rows
+    cuts = level_starts(hit_columns, weights.most_levels)
+    columns, levels = hit_columns[cuts[:-1]], places[cuts[:-1]]
+    class_ends = (columns + 1) * rows
 
     def weight_from(starts: Tensor, ends: Tensor, entries: Tensor | None) -> Tensor:
         ahead = weights.before(torch.cat([starts, ends]), entries)
         return ahead[len(starts) :].sub_(ahead[: len(starts)])
 
     def by_class(values: Tensor) -> Tensor:
-        return own.new_zeros(classes, own.shape[1]).index_add_(0, hit_columns, values)
+        return own.new_zeros(classes, own.shape[1]).index_add_(0, columns, values)
 
     entries = None if order is None else order.flatten()
-    own = weights.by_run(torch.arange(len(places) + 1, device=places.device), hit_rows)
-    retrieved = weight_from(places, class_ends, entries)
-    relevant = weight_from(torch.searchsorted(places, places), torch.searchsorted(places, class_ends), hit_rows)
+    own = weights.by_run(cuts, hit_rows)
+    retrieved = weight_from(levels, class_ends, entries)
+    relevant = weight_from(torch.searchsorted(places, levels), torch.searchsorted(places, class_ends), hit_rows)
     positives = by_class(own)
     found = [by_class(relevant.div_(retrieved.clamp_(min=TINY)).mul_(own)) / positives]
     if labelled is not None:
-        tie_ends = hit_columns * rows + _count_below(ranked, hit_columns, own_scores[by_place], right=True)
+        tie_ends = columns * rows + _count_below(ranked, columns, own_scores[by_place[cuts[1:] - 1]], right=True)
         # Rows above a positive, with ties as half. Pairs of two positives make up half the square of their weight.
         above = (by_class(retrieved.add_(weight_from(tie_ends, class_ends, entries)).mul_(own)) - positives**2) / 2
         negatives = labelled - positives

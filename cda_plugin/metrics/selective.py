@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._core.kernels import argsort
-from .binning import TINY, Weights
+from .binning import TINY, Weights, level_starts
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,9 @@ class ByConfidence:
         order = argsort(-confidence)
         levels, ties = confidence.index_select(0, order).unique_consecutive(return_counts=True)
         starts = F.pad(ties.cumsum(0), (1, 0))
+        if weights.most_levels:
+            kept = level_starts(torch.zeros_like(ties), weights.most_levels)
+            levels, starts = levels[kept[:-1]], starts[kept]
         wrong = (~correct).index_select(0, order)
         return cls(levels, weights.by_run(starts, order), weights.by_run(starts, order, wrong))
 

@@ -46,6 +46,19 @@ def test_so_does_a_perfect_tagger_with_partly_labelled_rows(tags):
         assert shown[name] == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_resampling_on_few_levels_gives_the_intervals_of_every_row(monkeypatch, multi_label):
+    logits, labels = (simulation.sigmoid_model if multi_label else simulation.softmax_model)(2, 1, 6000, 0)
+    found = {}
+    for levels in (None, 48):
+        monkeypatch.setattr("cda_plugin.metrics.bootstrap._LEVELS", levels)
+        found[levels] = metrics.intervals(logits=logits, labels=labels)
+    for name, (value, low, high) in found[None].items():
+        assert found[48][name] == pytest.approx((value, low, high), abs=0.1 * (high - low)), name
+    for name in ("mean_average_precision", "auroc") if multi_label else ("aurc", "error_auroc"):
+        assert found[48][name] != found[None][name]
+
+
 def test_resampling_common_tags_takes_little_memory():
     logits = torch.randn(4000, 40)
     labels = torch.rand_like(logits) < logits.sigmoid()
