@@ -12,7 +12,7 @@ from .._core.kernels import first_rows, flat_positions_above, joined
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.priors import Prior
-from .binning import Weights
+from .binning import TINY, Weights
 from .classwise import ClassBlock
 from .registry import METRICS
 from .summaries import checked_rows, defined_values, evaluated, sums_and_entries
@@ -49,7 +49,7 @@ def on_drawn_labels(
     sums, entries = sums_and_entries(scores, options, Weights.of(scores, prior), gaps)
     if scores.multi_label and scores.classes > 2:
         return evaluated(_with_drawn_tags(sums, seed, groups), entries)
-    parts = [evaluated(twin, entries) for twin in _twins(sums, prior, seed, groups)]
+    parts = [evaluated(twin, entries) for twin in _twins(sums, seed, groups)]
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -68,12 +68,15 @@ def _with_drawn_tags(sums: Sums, seed: int, groups: Tensor | None) -> Sums:
     return sums.relabelled(sums.scores, sums.weights, joined(parts, sums.scores.classes))
 
 
-def _twins(sums: Sums, prior: Tensor | None, seed: int, groups: Tensor | None) -> Iterator[Sums]:
+def _twins(sums: Sums, seed: int, groups: Tensor | None) -> Iterator[Sums]:
     """The sums for each draw. All draws share one pass over the scores."""
-    labels = _drawn_labels(sums.scores, sums.weights.base, seed)
+    odds = None if sums.weights.base is None else _sampling_odds(sums.scores, sums.weights.base)
+    labels = _drawn_labels(sums.scores, odds, seed)
     if groups is not None:
         firsts, places = first_rows(groups)
         labels = labels[:, firsts[places]]
+    # A perfect model's classes weigh what it expects of them. Weighed to the target, its bias would pass for luck.
+    prior = None if odds is None else labels.flatten().long().bincount(minlength=len(odds)) / odds.clamp(min=TINY)
     twins = [(each, Weights.of(each, prior)) for each in map(sums.scores.relabelled, labels)]
 
     def errors(block: ClassBlock, twin: Scores, weights: Weights) -> Tensor:
@@ -84,12 +87,14 @@ def _twins(sums: Sums, prior: Tensor | None, seed: int, groups: Tensor | None) -
         yield sums.relabelled(*twin, by_class)
 
 
-def _drawn_labels(scores: Scores, row_weights: Tensor | None, seed: int) -> Tensor:
+def _sampling_odds(scores: Scores, row_weights: Tensor) -> Tensor:
+    """How much commoner each class is among these rows than under the prior that the probabilities are meant for."""
+    return row_weights.new_zeros(max(scores.classes, 2)).scatter_(0, scores.labels.flatten().long(), 1 / row_weights)
+
+
+def _drawn_labels(scores: Scores, odds: Tensor | None, seed: int) -> Tensor:
     """Labels like the scores' own, for each draw."""
-    generator, odds = torch.Generator().manual_seed(seed), None
-    if row_weights is not None:  # the probabilities are meant for the target prior, but the rows have their own mix
-        odds = row_weights.new_zeros(max(scores.classes, 2))
-        odds.scatter_(0, scores.labels.flatten().long(), 1 / row_weights)
+    generator = torch.Generator().manual_seed(seed)
 
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator).to(scores.device)

@@ -7,6 +7,7 @@ the width needed: that of the narrowest `value +- d` which covers the truth in 9
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +19,23 @@ import cda_plugin as cda
 
 COUNTS = torch.tensor([900, 500, 300, 150, 80, 50, 30, 15, 10, 5])
 SIZES = (50, 500, 5000)
-Model = Callable[[int, int], tuple[Tensor, Tensor]]
 
 
-def softmax_model(sharpness: float, bias: float, rows: int, seed: int) -> tuple[Tensor, Tensor]:
+class Model(NamedTuple):
+    draw: Callable[[int, int], tuple[Tensor, Tensor]]
+    target_prior: str | None = None
+
+    def rows(self, count: int, seed: int) -> dict[str, Any]:
+        logits, labels = self.draw(count, seed)
+        return {"logits": logits, "labels": labels, "multi_label": labels.ndim == 2, "target_prior": self.target_prior}
+
+
+def softmax_model(sharpness: float, bias: float, rows: int, seed: int, tail: bool = False) -> tuple[Tensor, Tensor]:
     generator = torch.Generator().manual_seed(seed)
-    labels = torch.randint(10, [rows], generator=generator)
+    if tail:  # the commonest class has 13 times the rows of the rarest
+        labels = torch.multinomial(COUNTS.sqrt(), rows, replacement=True, generator=generator)
+    else:
+        labels = torch.randint(10, [rows], generator=generator)
     truth = 2 * (torch.randn(rows, 10, generator=generator) + 2 * F.one_hot(labels, 10))
     return sharpness * truth + bias * COUNTS.log(), labels
 
@@ -34,27 +46,25 @@ def sigmoid_model(sharpness: float, bias: float, rows: int, seed: int) -> tuple[
     return sharpness * truth + bias, torch.bernoulli(truth.sigmoid(), generator=generator).byte()
 
 
-MODELS: dict[str, Model] = {
-    "Softmax, calibrated": partial(softmax_model, 1, 0),
-    "Softmax, a little overconfident": partial(softmax_model, 1.2, 0),
-    "Softmax, overconfident and biased": partial(softmax_model, 2, 1),
-    "Sigmoids, calibrated": partial(sigmoid_model, 1, 0),
-    "Sigmoids, overconfident and biased": partial(sigmoid_model, 2, 1),
+MODELS = {
+    "Softmax, calibrated": Model(partial(softmax_model, 1, 0)),
+    "Softmax, a little overconfident": Model(partial(softmax_model, 1.2, 0)),
+    "Softmax, overconfident and biased": Model(partial(softmax_model, 2, 1)),
+    "A tail weighed to equal classes, calibrated": Model(partial(softmax_model, 1, 0, tail=True), "uniform"),
+    "A tail weighed to equal classes, biased": Model(partial(softmax_model, 2, 1, tail=True), "uniform"),
+    "Sigmoids, calibrated": Model(partial(sigmoid_model, 1, 0)),
+    "Sigmoids, overconfident and biased": Model(partial(sigmoid_model, 2, 1)),
 }
 
 
 def truth_of(model: Model, calibrated: bool, rows: int = 2_000_000) -> dict[str, float]:
-    logits, labels = model(rows, 10**6)
-    found = cda.metrics.summary(logits=logits, labels=labels, class_counts=COUNTS)
+    found = cda.metrics.summary(**model.rows(rows, 10**6), class_counts=COUNTS)
     zero = [name for name in found if "ece" in name or name in ("sce", "tace")] if calibrated else []
     return {name: 0 if name in zero else value for name, value in found.items() if not name.startswith("classes")}
 
 
 def coverage(model: Model, truth: dict[str, float], rows: int, draws: int) -> dict[str, tuple[float, float]]:
-    samples = (model(rows, seed) for seed in range(draws))
-    found = [
-        cda.metrics.intervals(logits=z, labels=y, class_counts=COUNTS, multi_label=y.ndim == 2) for z, y in samples
-    ]
+    found = [cda.metrics.intervals(**model.rows(rows, seed), class_counts=COUNTS) for seed in range(draws)]
 
     def judged(name: str) -> tuple[float, float]:
         value, low, high = np.array([each[name] for each in found if name in each]).T

@@ -42,3 +42,15 @@ def test_a_model_for_equal_classes_looks_calibrated_on_a_tail_only_when_weighed(
 def test_rows_with_several_labels_cannot_be_weighed():
     with pytest.raises(InputError, match="cannot be weighed"):
         metrics.ece(probs=[[0.9, 0.8]], labels=[[1, 1]], target_prior=[0.5, 0.5])
+
+
+@pytest.mark.parametrize("one_output", [False, True])
+def test_a_bias_between_classes_is_not_taken_for_luck(one_output):
+    classes = 2 if one_output else 5
+    logits, labels = calibrated_logits(20_000, classes, 1.0, TAIL[:classes])
+    logits = logits + 2 * TAIL[:classes].log()
+    rows = {"logits": logits.diff() if one_output else logits, "labels": labels, "target_prior": "uniform"}
+    found, floor = metrics.intervals(**rows, resamples=20), metrics.if_calibrated(**rows)
+    for name in ("ece", "sce", "tace"):
+        assert floor[name] < found[name].value / 5
+        assert found[name].low > 0.7 * found[name].value
