@@ -37,8 +37,7 @@ def class_columns(answers: Answers) -> dict[str, Tensor]:
 
     once, weight = Weights(scores.rows), total(weights)
     confidence, precision = total(weights, probs) / weight, total(weights, right) / weight
-    as_good_as = weight.square() / total(weights, None if weights.base is None else weights.base[rows])
-    as_good_as /= repetition(answers.groups)
+    as_good_as = _equal_rows(weights, rows, classes, right, scores.classes) / repetition(answers.groups)
     low, high = wilson(precision.clamp(max=1), as_good_as)
     least, most = wilson(precision.clamp(max=1), as_good_as, strict_z(scores.classes))
     columns = {
@@ -55,6 +54,19 @@ def class_columns(answers: Answers) -> dict[str, Tensor]:
     if scores.multi_label:
         columns["average_precision"] = ranking_scores(scores, weights)[:, 0, 0]
     return {name: values.cpu() for name, values in columns.items()}
+
+
+def _equal_rows(weights: Weights, rows: Tensor, classes: Tensor, right: Tensor, size: int) -> Tensor:
+    """How many answers of equal weight would tell each class's precision as well.
+
+    Weights follow the labels, so a class's right and wrong answers weigh differently, and the rarer kind brings most
+    of the noise. Its heavy rows may all be missing, so each kind counts one more row of a usual weight.
+    """
+    if weights.base is None:
+        return weights.by_cell(classes, size)[:, 0]
+    cells, usual = classes + size * right, weights.base.square().mean()
+    sums, squares = (weights.by_cell(cells, 2 * size, each, rows).view(2, size) for each in (None, weights.base[rows]))
+    return sums.sum(0).square() / (sums.flip(0) * (squares + usual**2) / (sums + usual)).sum(0)
 
 
 def class_rows(
