@@ -84,7 +84,9 @@ def measured(
     logits, rules = held_out.scored.logits, {} if calibration is None else calibration.rules
     answers = scoring.answers(held_out, logits if calibration is None else calibration(logits), prior)
     answers = replace(answers, rules=rules)
-    mixes = _mixes(held_out.scored, "scored", None) | ({} if answers.checked[1] is None else {"given": prior})
+    mixes = _mixes(held_out.scored, "scored", None)
+    if prior is not None and answers.checked[1] is not None and not _is_among(prior, mixes):
+        mixes["given"] = prior
     priors = {name: {"before": summary_of(replace(answers, prior=mix), _BY_PRIOR)} for name, mix in mixes.items()}
     report = _report(_facts(model, held_out, scoring), {"Measured": answers}, priors, scoring.seed)
     return report.noting(*map(describe_rule, rules.values()))
@@ -104,7 +106,7 @@ def compared(model: Classifier | None, held_out: HeldOut[Predictions], fitted: F
         }
 
     mixes = _mixes(held_out.parts[0], "calibration", fitted.own_prior)
-    if mixes and not any(torch.allclose(calibration.prior.cpu(), mix.cpu(), rtol=0.05) for mix in mixes.values()):
+    if mixes and not _is_among(calibration.prior, mixes):
         mixes[calibration.prior_source] = calibration.prior
     changed = int((before.chosen != after.chosen).reshape(len(after.chosen), -1).any(1).sum())
     facts = _facts(model, replace(held_out, calibration=held_out.parts[0]), scoring) | {
@@ -146,6 +148,10 @@ def _mixes(rows: Predictions, name: str, own: Tensor | None) -> dict[str, Any]:
     counts = rows.scores.labels.flatten().long().bincount()
     uniform = torch.full([rows.task.classes], 1 / len(rows.task.label_names))
     return {name: own} | ({"uniform": uniform} if counts.max() > 1.1 * counts[counts > 0].min() + 1 else {})
+
+
+def _is_among(prior: Tensor, mixes: dict[str, Any]) -> bool:
+    return any(mix is not None and torch.allclose(prior.cpu().float(), mix.cpu(), 0.05) for mix in mixes.values())
 
 
 def _report(facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, Any], seed: int) -> Report:

@@ -164,3 +164,13 @@ def test_cross_fit_uses_every_row_and_flatters_none(run, multi_label):
     assert [part["rows"] for part in report["splits"].values()] == [600, 600]
     assert calibration.label_counts.sum() == (labels.sum() if multi_label else 600)
     assert report["after"]["nll"] > nll(logits=calibration(saved["test_logits"]), labels=saved["test_labels"]) + 0.03
+
+
+@pytest.mark.parametrize(("prior", "last"), [("uniform", "uniform"), ([1, 2, 3, 4], "given")])
+def test_evaluate_shows_each_class_mix_once(run, tmp_path, prior, last):
+    logits, labels = calibrated_logits(500, 4, 2.0, torch.logspace(0, -1, 4))
+    (tmp_path / "prior.json").write_text(str(prior))
+    target = prior if prior == "uniform" else tmp_path / "prior.json"
+    report = run("evaluate", logits, labels, "--target-prior", target)
+    assert set(report["priors"]) == {"scored", "uniform", last}
+    assert report["priors"][last]["before"]["nll"] == pytest.approx(report["before"]["nll"])
