@@ -108,7 +108,7 @@ def estimates(
             matrix = matrix[groups] * (rows / (groups.bincount().float() @ matrix))
         resampling = replace(Weights.of(scores, prior, matrix.to(scores.device)), most_levels=_LEVELS)
         parts.append(summarise(scores, options, resampling))
-    found = {key: torch.cat([part[key] for part in parts]).cpu().numpy() for key in values}
+    found = {key: torch.cat([part[key] for part in parts]) for key in values}
     perfect = on_drawn_labels(scores, prior, options, seed, groups)
     sums, entries = sums_and_entries(scores, options, Weights(rows))
     evenness = 1.0 if weights.base is None else float(1 / weights.base.square().mean())
@@ -117,7 +117,7 @@ def estimates(
         key: Estimate(
             metric.kind,
             values[key],
-            found[key][1:] + (values[key] - found[key][0]),
+            (found[key][1:] + (values[key] - found[key][0])).cpu().numpy(),
             max(float(metric.support(sums, members)) * evenness, 1e-3),
             perfect[key].cpu().numpy() if key in perfect else None,
         )

@@ -12,7 +12,7 @@ from .._core.kernels import first_rows, flat_positions_above, joined
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.priors import Prior
-from .binning import TINY, Weights
+from .binning import Weights
 from .classwise import ClassBlock
 from .registry import METRICS
 from .summaries import checked_rows, defined_values, evaluated, sums_and_entries
@@ -76,7 +76,7 @@ def _twins(sums: Sums, seed: int, groups: Tensor | None) -> Iterator[Sums]:
         firsts, places = first_rows(groups)
         labels = labels[:, firsts[places]]
     # A perfect model's classes weigh what it expects of them. Weighed to the target, its bias would pass for luck.
-    prior = None if odds is None else labels.flatten().long().bincount(minlength=len(odds)) / odds.clamp(min=TINY)
+    prior = None if odds is None else (labels.flatten().long().bincount(None, len(odds)) / odds).where(odds > 0, 0)
     twins = [(each, Weights.of(each, prior)) for each in map(sums.scores.relabelled, labels)]
 
     def errors(block: ClassBlock, twin: Scores, weights: Weights) -> Tensor:

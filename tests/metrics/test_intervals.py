@@ -75,6 +75,12 @@ def test_rows_that_are_all_right_leave_room_for_doubt(rows):
     assert 0.3 < found["ece"].high <= 1
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_label_that_was_ruled_out_gives_an_infinite_loss_quietly():
+    found = metrics.intervals(logits=[[0.0, -np.inf], [1, 0], [0, 1]], labels=[1, 0, 1])
+    assert found["nll"] == (np.inf,) * 3
+
+
 def test_a_change_in_one_row_is_not_called():
     change = metrics.compare(before_logits=[[0.0, 3]], after_logits=[[3.0, 0]], labels=[0]).difference["accuracy"]
     assert change.low < 0 < change.high

@@ -54,3 +54,11 @@ def test_a_bias_between_classes_is_not_taken_for_luck(one_output):
     for name in ("ece", "sce", "tace"):
         assert floor[name] < found[name].value / 5
         assert found[name].low > 0.7 * found[name].value
+
+
+def test_one_sure_answer_of_an_absent_class_hardly_moves_the_floor():
+    logits, labels = calibrated_logits(3000, 5, 1.0, TAIL * torch.tensor([1, 1, 1, 1, 0]))
+    logits[:, 4] = -20
+    usual = metrics.if_calibrated(logits=logits, labels=labels, target_prior="uniform")
+    logits[0, 4] = 200
+    assert metrics.if_calibrated(logits=logits, labels=labels, target_prior="uniform") == pytest.approx(usual, rel=0.1)
