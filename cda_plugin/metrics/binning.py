@@ -39,8 +39,9 @@ def level_starts(owners: Tensor, most: int | None) -> Tensor:
     places = torch.arange(len(owners) + 1, device=owners.device)
     if most is None:
         return places
-    first, last = torch.searchsorted(owners, owners), torch.searchsorted(owners, owners, right=True)
-    return places[F.pad((places[:-1] - first) % -((first - last) // most), (0, 1)) == 0]
+    first, end = torch.searchsorted(owners, owners), torch.searchsorted(owners, owners, right=True)
+    run_length = (end - first + most - 1) // most
+    return places[F.pad((places[:-1] - first) % run_length, (0, 1)) == 0]
 
 
 @dataclass(frozen=True)
