@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._core import products
 from .._core.errors import InputError, explained
 from .._core.kernels import chunk_size, joined
 from .._core.scores import MASKED
@@ -146,7 +147,7 @@ class Calibration(nn.Module):
             return mapped
         features = torch.where(logits > MASKED, features, 0)
         with without_autocast(logits.device):
-            return mapped + features @ self.mixing.to(logits.device).to(logits.dtype).T
+            return mapped + products.linear(features, self.mixing.to(logits.device).to(logits.dtype))
 
     def probabilities(self, logits: ArrayLike) -> Tensor:
         """The calibrated probabilities: a softmax, or a sigmoid for a multi-label calibration."""

@@ -1,7 +1,7 @@
 """What differs between model libraries, behind one interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +16,7 @@ from ..task import Task
 
 MULTI_LABEL = "multi_label_classification"
 Inputs = Tensor | Mapping[str, Tensor]
+Forward = Callable[[Inputs], Tensor]
 
 
 @dataclass(frozen=True)

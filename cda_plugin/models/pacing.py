@@ -1,11 +1,11 @@
-"""Find the batch size and memory format at which a model runs fastest, by timing the work as it is done.
+"""Find the batch size, memory format and kernels with which a model runs fastest, by timing the work as it is done.
 
 On a CPU, large batches miss the cache and spend their time in page faults; a GPU wants the reverse.
 """
 
 import math
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -14,10 +14,13 @@ from torch import Tensor
 from .._core.kernels import keep_freed_memory
 from .._core.tensors import working_dtype
 from ..data.batches import Batching
-from .adapter import Inputs
+from .adapter import Forward, Inputs
+from .fusing import Fused
 
 # A shorter job keeps its first pace, so its results never depend on a timing.
 _SHORT_JOB_SECONDS = 2
+# A machine's speed drifts, so a long job times two paces in turns, until one has won twice.
+_LONG_JOB_SECONDS = 30
 _TRIAL_SECONDS, _TRIAL_BATCHES = 0.15, 2
 _WORTH_CHANGING = 0.97
 
@@ -25,17 +28,18 @@ _WORTH_CHANGING = 0.97
 class Pace(NamedTuple):
     size: int
     channels_last: bool
+    fused: bool = False
 
 
 class Pacer:
-    """Calls `forward` on every row once, in batches of its own choosing. It changes inputs, never the model.
+    """Calls `forward` on the rows in batches of its own choosing. It never changes the model.
 
     `size` is the batch to start with, and `rows` the length of the job if that is known.
     """
 
-    def __init__(self, forward: Callable[[Inputs], Tensor], batching: Batching, size: int, rows: float) -> None:
+    def __init__(self, forward: Forward, batching: Batching, size: int, rows: float) -> None:
         keep_freed_memory()
-        self.forward, self.rows_left, self.largest = forward, rows, 1
+        self.forward, self.fused, self.rows_left, self.largest = forward, Fused(forward), rows, 1
         self._search = self._trials(Pace(size, bool(batching.channels_last)), batching)
         self.pace = next(self._search)
         self._seconds: list[float] | None = []
@@ -46,8 +50,9 @@ class Pacer:
         self.largest = max(self.largest, rows)
         while start < rows:
             size, began = min(self.pace.size, rows - start), time.perf_counter()
+            forward = self.fused if self.pace.fused else self.forward
             try:
-                parts.append(_kept(self.forward(_cut(inputs, slice(start, start + size), self.pace.channels_last))))
+                parts.append(_kept(forward(_cut(inputs, slice(start, start + size), self.pace.channels_last))))
             except RuntimeError as error:
                 self._recover(error, size)
                 continue
@@ -62,8 +67,8 @@ class Pacer:
     def _recover(self, error: RuntimeError, size: int) -> None:
         if isinstance(error, torch.OutOfMemoryError) and size > 1:
             self.pace, self._seconds = self.pace._replace(size=size // 2), None
-        elif self._seconds is not None and self._format_is_ours and self.pace.channels_last:
-            self._end_trial(math.inf)  # the model views its tensors in a way that this format does not allow
+        elif self._seconds is not None and (self.pace.fused or (self._format_is_ours and self.pace.channels_last)):
+            self._end_trial(math.inf)  # as for a model that views its tensors in a way that the format does not allow
         else:
             raise error
 
@@ -76,20 +81,27 @@ class Pacer:
     def _trials(self, best: Pace, asked: Batching) -> Generator[Pace, float, Pace]:
         """Yields each pace to try, is sent its seconds a row, and returns the best."""
         seconds = {best: (yield best)}
+        job_seconds = seconds[best] * self.rows_left
 
         def is_faster(pace: Pace) -> Generator[Pace, float, bool]:
             if pace in seconds or not 1 <= pace.size <= self.largest:
                 return False
-            seconds[pace] = yield pace
-            return seconds[pace] < _WORTH_CHANGING * seconds[best]
+            wins: list[bool] = []
+            while max(wins.count(True), wins.count(False)) < (2 if job_seconds > _LONG_JOB_SECONDS else 1):
+                if wins:
+                    seconds[best] = yield best
+                seconds[pace] = yield pace
+                wins.append(seconds[pace] < _WORTH_CHANGING * seconds[best])
+            return wins[-1]
 
-        if seconds[best] * self.rows_left < _SHORT_JOB_SECONDS:
+        if job_seconds < _SHORT_JOB_SECONDS or None not in (asked.batch_size, asked.channels_last):
             return best
-        usual = best._replace(size=usual_size(asked))
-        if asked.batch_size is None and (yield from is_faster(usual)):
-            best = usual
-        if asked.channels_last is None and (yield from is_faster(best._replace(channels_last=True))):
-            best = best._replace(channels_last=True)
+        if asked.batch_size is None and (yield from is_faster(other := best._replace(size=usual_size(asked)))):
+            best = other
+        if asked.channels_last is None and (yield from is_faster(other := best._replace(channels_last=True))):
+            best = other
+        if asked.process.device.type == "cpu" and (yield from is_faster(other := best._replace(fused=True))):
+            best = other
         for factor in (0.5, 2) if asked.batch_size is None else ():
             while (yield from is_faster(other := best._replace(size=int(min(best.size, self.largest) * factor)))):
                 best = other

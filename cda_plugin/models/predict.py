@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,12 +18,11 @@ from ..data.batches import Batch, Batching, Reader
 from ..data.loaders import Loader
 from ..data.split import Split
 from ..task import HeldOut, LabelMap, Labels, Predictions, Task, match
-from .adapter import Inputs, inputs_for, logits_for
+from .adapter import Forward, Inputs, inputs_for, logits_for
 from .classifier import Classifier
 from .pacing import Pacer, usual_size
 from .probing import evaluating
 
-Forward = Callable[[Inputs], Tensor]
 _VALUES_TO_READ = 10_000_000
 
 

@@ -1,6 +1,8 @@
 """The pacer, on a clock that each batch advances by what its pace would cost."""
 
 import platform
+import time
+from functools import partial
 
 import pytest
 import torch
@@ -15,9 +17,10 @@ INPUTS = torch.randn(64, 3, 2, 2)
 def run(monkeypatch, cost, batching=Batching(), start=8, chunks=20):  # noqa: B008
     clock, seen = [0.0], []
     monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("cda_plugin.models.pacing.Fused", lambda forward: partial(forward, fused=True))
 
-    def forward(inputs):
-        pace = Pace(len(inputs), not inputs.is_contiguous())
+    def forward(inputs, fused=False):
+        pace = Pace(len(inputs), not inputs.is_contiguous(), fused)
         clock[0] += len(inputs) * cost(pace)
         seen.append(pace)
         return inputs.sum((1, 2, 3))
@@ -28,13 +31,24 @@ def run(monkeypatch, cost, batching=Batching(), start=8, chunks=20):  # noqa: B0
     return pacer.pace, set(seen)
 
 
-@pytest.mark.parametrize("best", [Pace(2, True), Pace(8, False), Pace(32, True), Pace(64, False)])
+@pytest.mark.parametrize("best", [Pace(2, True), Pace(8, False, True), Pace(32, True, True), Pace(64, False)])
 @pytest.mark.parametrize("start", [8, 64])
 def test_it_finds_the_fastest_pace(monkeypatch, best, start):
     def cost(pace):
-        return 0.02 + 0.005 * (abs(pace.size.bit_length() - best.size.bit_length()) + (pace[1] != best[1]))
+        doublings = abs(pace.size.bit_length() - best.size.bit_length())
+        return 0.02 + 0.005 * (doublings + (pace.channels_last != best.channels_last) + (pace.fused != best.fused))
 
-    assert run(monkeypatch, cost, start=start)[0] == best
+    assert run(monkeypatch, cost, start=start, chunks=60)[0] == best
+
+
+@pytest.mark.parametrize("moment", range(1, 16))
+@pytest.mark.parametrize("change", [0.5, 2])
+def test_a_machine_that_changes_speed_does_not_mislead_a_long_job(monkeypatch, moment, change):
+    def cost(pace):
+        faults = (pace.size != 8) + (not pace.channels_last) + (not pace.fused)
+        return 0.03 * 1.2**faults * (change if time.perf_counter() > moment else 1)
+
+    assert run(monkeypatch, cost, chunks=60)[0] == Pace(8, True, True)
 
 
 def test_what_the_user_set_and_a_short_job_stay_as_they_are(monkeypatch):
