@@ -15,6 +15,7 @@ IGNORE_INDEX = -100
 MASKED = -1e8
 """A logit at or below this, such as -inf or -1e9, rules its class out."""
 _NARROW = 16
+_SAMPLED_ABOVE, _SAMPLE_STRIDE = 1 << 21, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +96,11 @@ class Scores:
     def subset(self, rows: Tensor) -> "Scores":
         kept = rows if self.kept is None else self.kept[rows]
         return Scores(self.values[kept], self.labels[rows], self.are_logits)
+
+    def sample(self) -> "Scores | None":
+        """Of many scores, a few rows, on which a solver can take its first long steps."""
+        many = self.rows * self.classes > _SAMPLED_ABOVE
+        return self.subset(torch.arange(0, self.rows, _SAMPLE_STRIDE, device=self.device)) if many else None
 
     def relabelled(self, labels: Tensor) -> "Scores":
         twin = Scores(self.values, labels, self.are_logits, self.kept)

@@ -18,7 +18,7 @@ _TOLERANCES = (1e-3, 1e-4, 1e-4, 1e-6)
 # A needless term costs about one nat over all rows, which is 1% of a summed NLL of 100. Below that sum
 # temperature scaling gets the benefit of the doubt, and above it the richer map does.
 _EVEN_ODDS_AT_NLL = 100
-_DECISIVE_NATS = 10
+_DECISIVE_NATS, _ROWS_FOR_TRENDS = 10, 1000
 # The evidence judges each class with the others held fixed. Under a softmax, rival classes have by then
 # absorbed part of its departure from the trends, so its own widths come out too narrow.
 _RIVALRY = 1.5
@@ -35,8 +35,8 @@ def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Te
     def started_at(scale: float) -> tuple[Solver, Widths, np.ndarray]:
         trends = class_trends(likelihood, scale, class_counts, prior)
         units = Widths(np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]), leeway=rarity)
-        solver = Solver(likelihood, np.stack([np.full(scores.classes, scale), offset], 1), basis_of(trends))
-        solver.minimise(Widths(units.shared / 2, units.own * FIXED), _TOLERANCES[0])
+        start = np.stack([np.full(scores.classes, scale), offset], 1)
+        solver = _trends_fitted(likelihood, start, basis_of(trends), Widths(units.shared / 2, units.own * FIXED))
         return solver, units, np.array([trend.group for trend in trends])
 
     temperature, problem = search_temperature(scores, wary=True)
@@ -56,6 +56,16 @@ def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Te
     terms = solver.terms()
     terms[:, 1] -= offset
     return terms
+
+
+def _trends_fitted(likelihood: Likelihood, start: np.ndarray, basis: np.ndarray, widths: Widths) -> Solver:
+    """Trends are few, so a sample of many rows brings them most of the way."""
+    sample, point = likelihood.scores.sample(), np.zeros(0)
+    if sample is not None and sample.rows >= _ROWS_FOR_TRENDS:
+        point = _trends_fitted(replace(likelihood, scores=sample), start, basis, widths).point
+    solver = Solver(likelihood, start, basis, point)
+    solver.minimise(widths, _TOLERANCES[0])
+    return solver
 
 
 def _much_sharper_scale(solver: Solver, units: Widths) -> float | None:

@@ -93,13 +93,14 @@ class Solver:
     likelihood: Objective
     start: np.ndarray  # (K, 2)
     basis: np.ndarray  # (K, 2, terms)
-    point: np.ndarray = field(init=False)  # the shared terms, then the own ones
+    point: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """The shared terms, then the own ones. Any that are not given start at 0."""
     expansion: Expansion = field(init=False)
     _history: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.point = np.zeros(self.basis.shape[2] + self.start.size)
-        self.expansion = self.likelihood.expand(self.start)
+        self.point = np.concatenate([self.point, np.zeros(self.basis.shape[2] + self.start.size - len(self.point))])
+        self.expansion = self.likelihood.expand(self.terms())
 
     def split(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = self.basis.shape[2]

@@ -13,8 +13,6 @@ from .._core.scores import MASKED, Scores
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
 _LAST_STEP = 1e-3
 _FEW_ERRORS = 10
-_WARM_START_STRIDE = 16
-_WARM_START_ABOVE = 1 << 21
 _ALL_RIGHT = "every calibration row is classified correctly, so NLL falls for ever as T shrinks"
 _AT_CHANCE = "the logits predict these labels no better than chance, so NLL has no finite minimum"
 
@@ -69,10 +67,7 @@ def warn_of(problem: str | None) -> None:
 def search_temperature(scores: Scores, bias: Tensor | None = None, wary: bool = False) -> tuple[float, str | None]:
     """The temperature, and why it is not a minimum if it is not. If `wary`, a few near misses cannot sharpen it far."""
     objective = _Objective(scores, None if bias is None else bias.to(scores.device, scores.dtype))
-    sample = objective
-    if scores.rows * scores.classes > _WARM_START_ABOVE:
-        rows = torch.arange(0, scores.rows, _WARM_START_STRIDE, device=scores.device)
-        sample = _Objective(scores.subset(rows), objective.bias)
+    sample = objective if (few := scores.sample()) is None else _Objective(few, objective.bias)
     spread = logit_spread(sample.scores)
     low, high = 1e-2 / spread, 1e4 / spread
     start, problem = min(max(1.0, 0.5 / spread), 5 / spread), None

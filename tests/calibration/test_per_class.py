@@ -1,6 +1,7 @@
 """Each term of the per-class map, on a model that needs it."""
 
 import json
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,8 @@ from support.commands import ROOT
 from support.data import calibrated_logits, flawed_logits
 
 import cda_plugin as cda
+from cda_plugin.calibration.folds import ranks_in_class
+from cda_plugin.calibration.likelihood import Likelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore::cda_plugin.CalibrationWarning")
 CLASSES = 60
@@ -66,3 +69,23 @@ def test_a_few_near_misses_do_not_sharpen_a_nearly_perfect_model():
     fits = [cda.fit_calibration(*calibrated_logits(200, 10, 4.5, seed=20_000 + seed)) for seed in range(40)]
     losses = [F.cross_entropy(fit(test_logits), test_logits.softmax(1)) for fit in fits if fit.temperature[0] <= 1]
     assert max(losses) < 1.05 * F.cross_entropy(test_logits, test_logits.softmax(1))
+
+
+@pytest.mark.parametrize("order", ["shuffled", "by class", "in turn"])
+def test_many_rows_take_fewer_passes_to_the_same_map(monkeypatch, order):
+    logits, labels = calibrated_logits(48_000, 64)
+    logits = 2 * logits + torch.logspace(3, 1, 64).log()
+    if order != "shuffled":  # in turn, every sixteenth row shows only four of the classes
+        rows = (labels if order == "by class" else 64 * ranks_in_class(labels) + labels).argsort()
+        logits, labels = logits[rows], labels[rows]
+
+    def fitted():
+        with mock.patch.object(Likelihood, "expand", autospec=True, side_effect=Likelihood.expand) as passes:
+            calibration = cda.fit_calibration(logits, labels, torch.logspace(3, 1, 64), "per-class")
+        return calibration.probabilities(logits), sum(call.args[0].scores.rows for call in passes.call_args_list)
+
+    probs, rows_read = fitted()
+    monkeypatch.setattr("cda_plugin.calibration.per_class._ROWS_FOR_TRENDS", len(labels))
+    expected, rows_read_unsampled = fitted()
+    torch.testing.assert_close(probs, expected, atol=3e-3, rtol=0)
+    assert order == "in turn" or rows_read < 0.7 * rows_read_unsampled
