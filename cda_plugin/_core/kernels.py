@@ -20,11 +20,6 @@ def chunk_size(device: torch.device) -> int:
     return 1 << 19 if device.type == "cpu" else 1 << 24
 
 
-def keep_freed_memory() -> None:
-    """Once glibc has freed a block this large, it keeps twice as much for reuse, and spares its page faults."""
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-
-
 def joined(parts: Iterable[Tensor], length: int, dim: int = 0) -> Tensor:
     """`torch.cat` that lets each part go at once.
 

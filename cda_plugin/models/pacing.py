@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.kernels import keep_freed_memory
 from .._core.tensors import working_dtype
 from ..data.batches import Batching
 from .adapter import Forward, Inputs
@@ -38,7 +37,6 @@ class Pacer:
     """
 
     def __init__(self, forward: Forward, batching: Batching, size: int, rows: float) -> None:
-        keep_freed_memory()
         self.forward, self.fused, self.rows_left, self.largest = forward, Fused(forward), rows, 1
         self._search = self._trials(Pace(size, bool(batching.channels_last)), batching)
         self.pace = next(self._search)
@@ -64,6 +62,10 @@ class Pacer:
                     self._end_trial(min(timed) / size)
         return torch.cat(parts) if parts else _kept(self.forward(inputs))
 
+    def close(self) -> None:
+        """An unfinished search refers to the pacer, and would keep it and its fused weights alive."""
+        self._search.close()
+
     def _recover(self, error: RuntimeError, size: int) -> None:
         if isinstance(error, torch.OutOfMemoryError) and size > 1:
             self.pace, self._seconds = self.pace._replace(size=size // 2), None
@@ -81,18 +83,21 @@ class Pacer:
     def _trials(self, best: Pace, asked: Batching) -> Generator[Pace, float, Pace]:
         """Yields each pace to try, is sent its seconds a row, and returns the best."""
         seconds = {best: (yield best)}
-        job_seconds = seconds[best] * self.rows_left
+        job_seconds, on_cpu = seconds[best] * self.rows_left, asked.process.device.type == "cpu"
 
-        def is_faster(pace: Pace) -> Generator[Pace, float, bool]:
+        def is_faster(pace: Pace, chances: int = 2) -> Generator[Pace, float, bool]:
             if pace in seconds or not 1 <= pace.size <= self.largest:
                 return False
-            wins: list[bool] = []
-            while max(wins.count(True), wins.count(False)) < (2 if job_seconds > _LONG_JOB_SECONDS else 1):
-                if wins:
+            wins = losses = 0
+            while wins < 2 and losses < chances:
+                if pace in seconds:
                     seconds[best] = yield best
                 seconds[pace] = yield pace
-                wins.append(seconds[pace] < _WORTH_CHANGING * seconds[best])
-            return wins[-1]
+                won = seconds[pace] < _WORTH_CHANGING * seconds[best]
+                if job_seconds < _LONG_JOB_SECONDS:
+                    return won
+                wins, losses = wins + won, losses + (not won)
+            return wins == 2
 
         if job_seconds < _SHORT_JOB_SECONDS or None not in (asked.batch_size, asked.channels_last):
             return best
@@ -100,10 +105,13 @@ class Pacer:
             best = other
         if asked.channels_last is None and (yield from is_faster(other := best._replace(channels_last=True))):
             best = other
-        if asked.process.device.type == "cpu" and (yield from is_faster(other := best._replace(fused=True))):
-            best = other
+        # Convolutions are fused only in that format, so it gets a second chance.
+        for channels_last in (asked.channels_last is not False, best.channels_last) if on_cpu else ():
+            if (yield from is_faster(other := Pace(best.size, channels_last, fused=True))):
+                best = other
         for factor in (0.5, 2) if asked.batch_size is None else ():
-            while (yield from is_faster(other := best._replace(size=int(min(best.size, self.largest) * factor)))):
+            # Near the best size there is little to gain, and beyond it much to lose, so each gets one chance.
+            while (yield from is_faster(other := best._replace(size=int(min(best.size, self.largest) * factor)), 1)):
                 best = other
         return best
 

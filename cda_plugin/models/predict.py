@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._core.errors import InputError
+from .._core.heap import reusing_memory
 from .._core.process import in_turn
 from ..data.batches import Batch, Batching, Reader
 from ..data.loaders import Loader
@@ -23,7 +25,7 @@ from .classifier import Classifier
 from .pacing import Pacer, usual_size
 from .probing import evaluating
 
-_VALUES_TO_READ = 10_000_000
+_VALUES_TO_READ, _MIB_FOR_A_BATCH = 10_000_000, 512
 
 
 class Outputs(NamedTuple):
@@ -103,7 +105,8 @@ def forward_batches(
 
     pacer = Pacer(forward or partial(logits_for, classifier.model), batching, size, total or math.inf)
     quiet: dict[str, Any] = {} if batching.process.is_main else {"disable": True}
-    with evaluating(classifier.model), tqdm(None, rows.name, total, leave=False, unit="image", **quiet) as bar:
+    bar = tqdm(None, rows.name, total, leave=False, unit="image", **quiet)
+    with bar, closing(pacer), evaluating(classifier.model), reusing_memory(_MIB_FOR_A_BATCH):
         for batch in batches:
             values = None if batch.inputs is None else pacer(placed(batch.inputs))
             bar.update(0 if values is None else len(values))

@@ -15,6 +15,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .._core.errors import InputError, explained
+from .._core.heap import reusing_memory
 from ..data.augment import Draw
 from .batches import Lessons
 from .checkpoint import load_checkpoint, save_checkpoint
@@ -23,6 +24,7 @@ from .schedule import Optimisation, Schedule
 
 # The loss is read from the device, and the processes agree on a checkpoint, only this often.
 _STEPS_BETWEEN_LOOKS = 20
+_MIB_FOR_A_STEP = 2048
 Objective = Callable[[Any, Tensor, Tensor], Tensor]
 """The mean loss of a batch, from the model's outputs, its inputs and the rows' numbers."""
 
@@ -78,7 +80,8 @@ class Loop:
         quiet: dict[str, Any] = {} if accelerator.is_main_process else {"disable": True}
         losses, saved_at = [], time.monotonic()
         self.model.train(not self.lessons.frozen)
-        with tqdm(desc="Training", total=schedule.steps, initial=first_step, unit="step", **quiet) as bar:
+        bar = tqdm(desc="Training", total=schedule.steps, initial=first_step, unit="step", **quiet)
+        with bar, reusing_memory(_MIB_FOR_A_STEP if accelerator.device.type == "cpu" else 0):
             for done in range(first_step + 1, schedule.steps + 1):
                 losses.append(self._step(done - 1, list(islice(batches, schedule.accumulation_steps))))
                 bar.update()

@@ -27,7 +27,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error,
 from torchvision import transforms
 
 import cda_plugin as cda
-from cda_plugin._core.kernels import keep_freed_memory
+from cda_plugin._core.heap import reusing_memory
 from cda_plugin.data.augment import Draw, SmallImages
 
 SIZES = ((1000, 10), (10_000, 100), (20_000, 1000))
@@ -214,6 +214,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore")
-    keep_freed_memory()  # or whichever side happens to return its pages to the system pays to get them back
-    for name in parser.parse_args().parts:
-        parts[name]()
+    with reusing_memory(0):  # or whichever side happens to return its pages to the system pays to get them back
+        for name in parser.parse_args().parts:
+            parts[name]()

@@ -5,6 +5,8 @@ import pytest
 import timm
 import torch
 import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.kernels import kernels_run, preferring_onednn
 from support.models import tiny_timm, tiny_transformers
 from torch import nn
@@ -65,6 +67,22 @@ def test_every_linear_layer_of_a_transformer_goes_to_onednn(build):
     model = build()
     fused = fused_and_checked(model, images(4), images(3))
     assert kernels_run(fused, images(4))[LINEAR] == sum(isinstance(each, nn.Linear) for each in model.modules())
+
+
+def pairs(least, most):
+    return st.tuples(*[st.integers(least, most)] * 2)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(pairs(1, 20), st.sampled_from([1, 3, 16]), pairs(1, 4), pairs(1, 3), pairs(0, 3), pairs(1, 2), st.data())
+def test_a_convolution_of_any_shape_is_fused(widths, groups, kernel, stride, padding, dilation, data):
+    channels = [width * groups for width in widths]
+    convolution = nn.Conv2d(*channels, kernel, stride, padding, dilation, groups, data.draw(st.booleans()))
+    model = nn.Sequential(convolution, nn.BatchNorm2d(channels[1]), nn.Flatten())
+    model.to(memory_format=data.draw(st.sampled_from([torch.contiguous_format, torch.channels_last])))
+    size = [(side - 1) * gap + data.draw(st.integers(1, 9)) for side, gap in zip(kernel, dilation, strict=True)]
+    batches = (torch.randn(rows, *size, channels[0]).permute(0, 3, 1, 2) for rows in (4, 1, 3))
+    assert fused_and_checked(model, *batches).agrees
 
 
 class Block(nn.Module):

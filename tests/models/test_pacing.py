@@ -1,12 +1,10 @@
 """The pacer, on a clock that each batch advances by what its pace would cost."""
 
-import platform
 import time
 from functools import partial
 
 import pytest
 import torch
-from support.commands import python
 
 from cda_plugin.data.batches import Batching
 from cda_plugin.models.pacing import Pace, Pacer
@@ -73,23 +71,7 @@ def test_it_halves_a_batch_that_does_not_fit_and_drops_a_format_that_fails(monke
         run(monkeypatch, views_its_input, Batching(channels_last=True))
 
 
-PAGE_FAULTS = """
-import numpy, resource, torch
-from cda_plugin.data.batches import Batching
-from cda_plugin.models.pacing import Pacer
-
-def forward(inputs):
-    activations = numpy.ones((16 << 20) + 8192 * len(faults), "uint8")  # a larger block than any before it
-    return inputs * int(activations[0])
-
-pacer, faults = Pacer(forward, Batching(4, channels_last=False), 4, 160), []
-for _ in range(40):
-    pacer(torch.ones(4))
-    faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
-print((faults[-1] - faults[9]) / 30)
-"""
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators keep memory by other rules")
-def test_batches_reuse_their_memory():
-    assert float(python("-c", PAGE_FAULTS, NUMPY_MADVISE_HUGEPAGE="0")) < 300  # a batch writes to over 4,000 pages
+def test_a_format_that_only_pays_when_fused_is_found(monkeypatch):
+    costs = {Pace(8, False): 0.02, Pace(8, True, True): 0.015}
+    assert run(monkeypatch, lambda pace: costs.get(pace, 0.025))[0] == Pace(8, True, True)
+    assert not any(pace.channels_last for pace in run(monkeypatch, lambda _: 0.02, Batching(channels_last=False))[1])
