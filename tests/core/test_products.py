@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.kernels import kernels_run, preferring_onednn
+from support.onednn import kernels_run, preferring_onednn
 from torch.autograd import forward_ad
 
 import cda_plugin as cda

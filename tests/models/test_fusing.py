@@ -7,8 +7,8 @@ import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.kernels import kernels_run, preferring_onednn
 from support.models import tiny_timm, tiny_transformers
+from support.onednn import kernels_run, preferring_onednn
 from torch import nn
 
 import cda_plugin as cda
