@@ -18,10 +18,11 @@ _TOLERANCES = (1e-3, 1e-4, 1e-4, 1e-6)
 # A needless term costs about one nat over all rows, which is 1% of a summed NLL of 100. Below that sum
 # temperature scaling gets the benefit of the doubt, and above it the richer map does.
 _EVEN_ODDS_AT_NLL = 100
-_DECISIVE_NATS, _ROWS_FOR_TRENDS = 10, 1000
+_DECISIVE_NATS = 10
 # The evidence judges each class with the others held fixed. Under a softmax, rival classes have by then
 # absorbed part of its departure from the trends, so its own widths come out too narrow.
 _RIVALRY = 1.5
+_ROWS_FOR_TRENDS = 1000
 
 
 def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor) -> np.ndarray:
@@ -60,7 +61,7 @@ def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Te
 
 def _trends_fitted(likelihood: Likelihood, start: np.ndarray, basis: np.ndarray, widths: Widths) -> Solver:
     """Trends are few, so a sample of many rows brings them most of the way."""
-    sample, point = likelihood.scores.sample(), np.zeros(0)
+    sample, point = likelihood.scores.sample(), None
     if sample is not None and sample.rows >= _ROWS_FOR_TRENDS:
         point = _trends_fitted(replace(likelihood, scores=sample), start, basis, widths).point
     solver = Solver(likelihood, start, basis, point)

@@ -5,7 +5,7 @@ each under a zero-mean Gaussian prior. Classes interact weakly, so the curvature
 which inverts in O(K). L-BFGS starts from that inverse and learns the rest in a few passes.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -93,13 +93,13 @@ class Solver:
     likelihood: Objective
     start: np.ndarray  # (K, 2)
     basis: np.ndarray  # (K, 2, terms)
-    point: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """The shared terms, then the own ones. Any that are not given start at 0."""
+    first_point: InitVar[np.ndarray | None] = None
+    point: np.ndarray = field(init=False)  # the shared terms, then the own ones
     expansion: Expansion = field(init=False)
     _history: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        self.point = np.concatenate([self.point, np.zeros(self.basis.shape[2] + self.start.size - len(self.point))])
+    def __post_init__(self, first_point: np.ndarray | None) -> None:
+        self.point = np.zeros(self.basis.shape[2] + self.start.size) if first_point is None else first_point
         self.expansion = self.likelihood.expand(self.terms())
 
     def split(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
