@@ -29,7 +29,9 @@ def run(monkeypatch, cost, batching=Batching(), start=8, chunks=20):  # noqa: B0
     return pacer.pace, set(seen)
 
 
-@pytest.mark.parametrize("best", [Pace(2, True), Pace(8, False, True), Pace(32, True, True), Pace(64, False)])
+@pytest.mark.parametrize(
+    "best", [Pace(2, True), Pace(8, False), Pace(32, True), Pace(64, False), Pace(8, False, True), Pace(32, True, True)]
+)
 @pytest.mark.parametrize("start", [8, 64])
 def test_it_finds_the_fastest_pace(monkeypatch, best, start):
     def cost(pace):
