@@ -130,7 +130,8 @@ class Solver:
 
     def _inverse_curvature_times(self, vector: np.ndarray, widths: Widths) -> np.ndarray:
         pairs, weights = [], []
-        if self._history:
+        # Sigmoids do not interact, so their arrow is exact, and what earlier steps showed is only out of date.
+        if self._history and not self.likelihood.scores.multi_label:
             steps, changes = np.array(self._history[-8:]).swapaxes(0, 1)
             changes = changes + widths.precision_times(steps)
             pairs = [each for each in zip(steps, changes, (steps * changes).sum(1), strict=True) if each[2] > 0]

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -5,9 +7,11 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize, minimize_scalar
+from sklearn.linear_model import LogisticRegression
 from support.data import calibrated_logits, long_tailed_logits
 
 import cda_plugin as cda
+from cda_plugin.calibration.likelihood import Likelihood
 
 
 def nll(logits, labels):
@@ -70,6 +74,17 @@ def test_free_fits_reach_the_optimum_that_scipy_finds(options, size, mapped):
     assert nll(cda.fit_calibration(logits, labels, counts, **options)(logits), labels) == pytest.approx(
         best.fun, abs=2e-4
     )
+
+
+def test_rare_tags_do_not_hold_up_the_fit_of_the_others():
+    truth = 2 * torch.randn(2000, 300) + torch.linspace(-3, -9, 300)
+    logits, labels = truth * (1.5 + torch.randn(300) / 5) + 2, torch.bernoulli(truth.sigmoid())
+    with mock.patch.object(Likelihood, "expand", autospec=True, side_effect=Likelihood.expand) as passes:
+        calibration = cda.fit_calibration(logits, labels, method="vector", multi_label=True)
+    assert passes.call_count < 20
+    for tag in (0, 50, 100):
+        alone = LogisticRegression(C=np.inf, tol=1e-8).fit(logits[:, [tag]].double(), labels[:, tag])
+        assert float(1 / calibration.temperature[tag]) == pytest.approx(alone.coef_.item(), abs=5e-3)
 
 
 @pytest.mark.parametrize("known_counts", [True, False])
