@@ -152,11 +152,10 @@ class _Sample:
         traders = np.flatnonzero(restless & np.isin(outputs, self.classes))
         matching = start.copy()
         if len(traders) > 1:
-            from scipy.optimize import linear_sum_assignment
+            from .assignment import best_columns  # SciPy is slow to import
 
             offered = self.classes.searchsorted(outputs[traders])
-            means = means[np.ix_(traders, offered)]
-            matching[self.classes[traders]] = outputs[traders][linear_sum_assignment(means, maximize=True)[1]]
+            matching[self.classes[traders]] = outputs[traders][best_columns(means[np.ix_(traders, offered)])]
         return matching
 
     def near_chance(self) -> bool:
