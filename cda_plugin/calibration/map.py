@@ -19,7 +19,8 @@ from ..task import Task
 from ..task.priors import Prior, checked_prior, prior_logits
 from .stored import ADVICE, read_stored, write_stored
 
-_ARRAYS = ("temperature", "bias", "mixing", "prior", "class_counts", "label_counts", "fitted_rows")
+_MAP = ("temperature", "bias", "mixing", "basis", "diagonal")
+_ARRAYS = (*_MAP, "prior", "class_counts", "label_counts", "fitted_rows")
 _SETTINGS = ("method", "center", "prior_source", "fingerprint")
 _ROWS_TO_MULTIPLY = 512
 """Enough to pay for reading a large matrix."""
@@ -45,6 +46,8 @@ class Calibration(nn.Module):
         temperature: One value per class, from the per-class map.
         bias: One value per class, for the whole map.
         mixing: (K, K), what each logit says of the other classes; or None.
+        basis, diagonal: With thousands of classes, `mixing` and `basis` are (K, rank), and the matrix is
+            `mixing @ basis.T + diag(diagonal)`. Otherwise None.
         task: The classes that it was fitted for.
         prior: The class shares (multi-label: positive rates) that the probabilities are meant for.
         prior_source: Where `prior` came from: "calibration", "held-out", "uniform", "given" or "estimated".
@@ -61,6 +64,8 @@ class Calibration(nn.Module):
     temperature: Tensor
     bias: Tensor
     mixing: Tensor | None
+    basis: Tensor | None
+    diagonal: Tensor | None
     prior: Tensor | None
     class_counts: Tensor | None
     label_counts: Tensor | None
@@ -72,6 +77,8 @@ class Calibration(nn.Module):
         bias: ArrayLike = None,
         *,
         mixing: ArrayLike = None,
+        basis: ArrayLike = None,
+        diagonal: ArrayLike = None,
         method: str = "custom",
         center: bool = True,
         multi_label: bool = False,
@@ -90,8 +97,12 @@ class Calibration(nn.Module):
         self.method, self.prior_source, self.fingerprint = method, prior_source, fingerprint
         self.center = bool(center) and not self.multi_label
         bias = torch.zeros_like(temperature) if bias is None else bias
-        for name, values in zip(_ARRAYS, (temperature, bias, mixing, prior, class_counts, label_counts), strict=False):
-            shape = (self.num_classes,) * (2 if name == "mixing" else 1)
+        if (basis is None) != (diagonal is None) or (basis is not None and mixing is None):
+            raise InputError("basis and diagonal are parts of a matrix. Pass both, with mixing, or neither.")
+        rank = (self.num_classes,) if basis is None else as_tensor(basis, "basis").shape[-1:]
+        arrays = temperature, bias, mixing, basis, diagonal, prior, class_counts, label_counts
+        for name, values in zip(_ARRAYS, arrays, strict=False):
+            shape = (self.num_classes, *rank) if name in ("mixing", "basis") else (self.num_classes,)
             self.register_buffer(name, None if values is None else _checked(values, name, shape, temperature))
         if not (self.temperature > 0).all():
             raise InputError(f"temperature holds {self.temperature.min().item()}. Pass positive values.")
@@ -147,7 +158,10 @@ class Calibration(nn.Module):
             return mapped
         features = torch.where(logits > MASKED, features, 0)
         with without_autocast(logits.device):
-            return mapped + products.linear(features, self.mixing.to(logits.device).to(logits.dtype))
+            if self.basis is not None and self.diagonal is not None:
+                mapped = torch.addcmul(mapped, features, self.diagonal.to(logits))
+                features = products.linear(features, self.basis.to(logits).T)
+            return mapped + products.linear(features, self.mixing.to(logits))
 
     def probabilities(self, logits: ArrayLike) -> Tensor:
         """The calibrated probabilities: a softmax, or a sigmoid for a multi-label calibration."""
@@ -172,7 +186,7 @@ class Calibration(nn.Module):
 
     def replace(self, **changes: Any) -> "Calibration":
         """Another calibration. Thresholds belong to the probabilities they were fitted on, so a new map drops them."""
-        rules = () if changes.keys() & {"temperature", "bias", "mixing", "center"} else self.rules.values()
+        rules = () if changes.keys() & {*_MAP, "center"} else self.rules.values()
         kept: dict[str, Any] = {name: getattr(self, name) for name in (*_ARRAYS, *_SETTINGS, "task")} | {"rules": rules}
         return Calibration(**kept | changes)
 

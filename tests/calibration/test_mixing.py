@@ -146,3 +146,32 @@ def test_many_rows_are_mapped_in_blocks_and_an_exported_graph_takes_any_number()
     graph = torch.export.export(calibration, (logits[:4],), dynamic_shapes=[{0: torch.export.Dim("rows")}]).module()
     torch.testing.assert_close(calibration(logits), graph(logits))
     assert sum(size > logits.nbytes / 2 for size in allocations(lambda: calibration(logits))) == 1
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_many_classes_keep_the_same_matrix_in_two_thin_factors(monkeypatch, tmp_path, multi_label):
+    logits, labels, _ = entangled_logits(4000, 50, 0, multi_label)
+    monkeypatch.setattr("cda_plugin.calibration.mixing.matrix._RANK", 10)
+    whole = cda.fit_calibration(logits, labels, multi_label=multi_label)
+    monkeypatch.setattr("cda_plugin.calibration.mixing.matrix._FACTORS_ABOVE", 40)
+    cda.fit_calibration(logits, labels, multi_label=multi_label).save(tmp_path)
+    thin = cda.Calibration.load(tmp_path)
+    assert (whole.mixing.shape, thin.mixing.shape, thin.basis.shape) == ((50, 50), (50, 10), (50, 10))
+    assert_close(thin.mixing @ thin.basis.T + thin.diagonal.diag(), whole.mixing)
+    logits[::3, 7] = -torch.inf
+    assert_close(thin(logits), whole(logits), atol=1e-4, rtol=0)
+    assert_close(thin.linear(logits.double()), whole.linear(logits.double()), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"mixing": (4, 2), "basis": (4, 2)}, "Pass both"),
+        ({"basis": (4, 2), "diagonal": (4,)}, "with mixing"),
+        ({"mixing": (4, 4), "basis": (4, 2), "diagonal": (4,)}, r"mixing has shape \(4, 4\).*\(4, 2\)"),
+        ({"mixing": (4, 2)}, r"mixing has shape \(4, 2\).*\(4, 4\)"),
+    ],
+)
+def test_parts_that_make_no_matrix_are_refused(parts, message):
+    with pytest.raises(cda.InputError, match=message):
+        cda.Calibration(torch.ones(4), **{name: torch.ones(shape) for name, shape in parts.items()})

@@ -29,6 +29,7 @@ _FEWEST_ROWS = 20
 # What bounds the time and the memory: the rank of the matrix, the features kept, the out-of-fold scores of one
 # candidate, and the multiplications of all regressions.
 _RANK, _FEATURES, _HELD_OUT_SCORES, _MULTIPLICATIONS = 384, 1 << 25, 1 << 21, 6e10
+_FACTORS_ABOVE = 4 * _RANK  # classes; from here the matrix's two factors are at most half its size
 _HELD_OUT_ROWS, _STEPS = (1500, 8000), (4, 20)
 
 
@@ -191,7 +192,10 @@ class _Rows:
     def mapped(self, candidates: list[Linear], weights: list[float]) -> Calibration:
         *others, own = weights
         weight, bias = weighted_sum(candidates, others)
+        bias = self.calibration.bias + (bias - self._centre_and_features[0] @ weight + own * self._bias_without_prior)
+        diagonal = own / self.calibration.temperature
+        if self.scores.classes > _FACTORS_ABOVE:
+            return self.calibration.replace(bias=bias, mixing=weight.T, basis=self.basis, diagonal=diagonal)
         mixing = weight.T.contiguous() if self.basis is None else weight.T @ self.basis.T
-        mixing.diagonal().add_(own / self.calibration.temperature)
-        bias = bias - self._centre_and_features[0] @ weight + own * self._bias_without_prior
-        return self.calibration.replace(mixing=mixing, bias=self.calibration.bias + bias)
+        mixing.diagonal().add_(diagonal)
+        return self.calibration.replace(bias=bias, mixing=mixing)
