@@ -51,13 +51,13 @@ class Scores:
     def device(self) -> torch.device:
         return self.values.device
 
-    def row_slices(self) -> list[slice]:
-        step = max(1, chunk_size(self.device) // self.classes)
+    def row_slices(self, fewest_rows: int = 1) -> list[slice]:
+        step = max(fewest_rows, chunk_size(self.device) // self.classes)
         return [slice(start, start + step) for start in range(0, self.rows, step)]
 
-    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+    def chunks(self, fewest_rows: int = 1) -> Iterator[tuple[slice, Tensor]]:
         """Blocks of rows in at least float32. They may be views: do not write to them."""
-        for rows in self.row_slices():
+        for rows in self.row_slices(fewest_rows):
             yield rows, self._read(self.values[rows if self.kept is None else self.kept[rows]], rows)
 
     def probability_chunks(self) -> Iterator[tuple[slice, Tensor]]:

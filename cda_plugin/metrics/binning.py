@@ -71,6 +71,11 @@ class Weights:
         once = weighed(torch.ones(scores.rows, 1, dtype=torch.float64, device=scores.device))
         return cls(scores.rows, once if draws is None else weighed(draws), once[:, 0])
 
+    @property
+    def fewest_rows(self) -> int:
+        """To `total` at a time, or adding up the chunks' results would cost more than finding them."""
+        return 1 if self.matrix is None else 2 * self.matrix.shape[1]
+
     def of_rows(self, rows: slice) -> "Weights":
         return self if self.matrix is None else Weights(self.rows, self.matrix[rows])
 

@@ -40,7 +40,7 @@ class Tally:
             )
             return torch.stack([weights.of_rows(rows).total(part) for part in (chosen * actual, chosen, actual)])
 
-        return cls(*reduce(torch.add, (count(rows, chunk) for rows, chunk in scores.chunks())))
+        return cls(*reduce(torch.add, (count(*chunk) for chunk in scores.chunks(weights.fewest_rows))))
 
     def pooled(self, members: Tensor | slice = slice(None)) -> "Tally":
         return Tally(self.right[members].sum(0), self.predicted[members].sum(0), self.actual[members].sum(0))
@@ -72,4 +72,4 @@ def sigmoid_losses(scores: Scores, weights: Weights) -> Tensor:
             losses, probs = -own.clamp_(min=torch.finfo(own.dtype).tiny).log_(), chunk
         return torch.stack([weights.of_rows(rows).total(part) for part in (losses, (probs - labels).square_())])
 
-    return reduce(torch.add, (total(rows, chunk) for rows, chunk in scores.chunks()))
+    return reduce(torch.add, (total(*chunk) for chunk in scores.chunks(weights.fewest_rows)))
