@@ -1,5 +1,6 @@
 """How each metric and its change are written, on the page, in the terminal and on the card."""
 
+import math
 from dataclasses import dataclass
 
 from ..metrics import Interval
@@ -10,18 +11,19 @@ _HEADLINES = {
     False: ("accuracy", "nll", "ece", "worst_third_ece", "balanced_accuracy"),
     True: ("mean_average_precision", "nll", "micro_f1", "ece"),
 }
+_ROUNDING = 1e-6
+"""What float32 alone can do to a metric."""
 
 
-def written(metric: Metric, value: float, decimals: int = 2) -> str:
-    return f"{value:.{decimals}%}" if metric.percent else _plain(value)
+def decimals_for(metric: Metric, *values: float) -> int:
+    """Enough for two digits of the smallest value, since a mean over thousands of classes is tiny."""
+    smallest = min((abs(value) for value in values if _ROUNDING < abs(value) < math.inf), default=1)
+    two_digits = 1 - math.floor(math.log10(smallest))
+    return max(2, two_digits - 2) if metric.percent else max(3 if smallest >= 1 else 4, two_digits)
 
 
-def _plain(value: float, sign: str = "") -> str:
-    return f"{value:{sign}.{5 if abs(value) < 0.01 else 4 if abs(value) < 1 else 3}f}"
-
-
-def _change(metric: Metric, value: float) -> str:
-    return f"{100 * value:+.2f}" if metric.percent else _plain(value, "+")
+def written(metric: Metric, value: float, decimals: int | None = None) -> str:
+    return f"{value:.{decimals or decimals_for(metric, value)}{'%' if metric.percent else 'f'}}"
 
 
 def title_of(metric: Metric, multi_label: bool) -> str:
@@ -60,21 +62,35 @@ def headlines(report: Report) -> list[Line]:
 
 
 def _line(report: Report, key: str, metric: Metric) -> Line:
-    change, verdict = None, ""
+    intervals, perfect = [view.intervals.get(key) for view in report.views], report.views[-1].if_calibrated.get(key)
+    values = [each.value for each in intervals if each]
+    change, verdict, decimals = None, "", decimals_for(metric, *values)
     if drop := report.difference.get(key):
-        value, high, low = (_change(metric, 0 - end) for end in drop)
+        verdict = _verdict(metric, drop)
+        finer = decimals_for(metric, *values, drop.value) if verdict in ("better", "worse") else decimals
+        value, high, low = (f"{0 - round(end * (100 if metric.percent else 1), finer):+.{finer}f}" for end in drop)
         change = (f"{value} points" if metric.percent else value, f"{low} to {high}")
-        verdict = "unchanged" if abs(drop.value) < 1e-9 else "uncertain"
-        if drop.low > 1e-9 or drop.high < -1e-9:
-            verdict = "better" if (drop.value < 0) == metric.higher_is_better else "worse"
-    values = [_with_interval(metric, view.intervals.get(key)) for view in report.views]
-    perfect = report.views[-1].if_calibrated.get(key)
-    title = title_of(metric, report.multi_label)
-    return Line(key, metric, title, values, change, verdict, "" if perfect is None else written(metric, perfect))
+    return Line(
+        key,
+        metric,
+        title_of(metric, report.multi_label),
+        [_with_interval(metric, each, decimals) for each in intervals],
+        change,
+        verdict,
+        "" if perfect is None else written(metric, perfect, decimals),
+    )
 
 
-def _with_interval(metric: Metric, interval: Interval | None) -> tuple[str, str]:
+def _verdict(metric: Metric, drop: Interval) -> str:
+    if abs(drop.value) < _ROUNDING:
+        return "unchanged"
+    if drop.low > 0 or drop.high < 0:
+        return "better" if (drop.value < 0) == metric.higher_is_better else "worse"
+    return "uncertain"
+
+
+def _with_interval(metric: Metric, interval: Interval | None, decimals: int) -> tuple[str, str]:
     if interval is None:
         return "no rows", ""
-    value, low, high = (written(metric, number) for number in interval)
+    value, low, high = (written(metric, number, decimals) for number in interval)
     return value, f"{low} to {high}"

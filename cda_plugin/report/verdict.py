@@ -3,7 +3,7 @@
 import torch
 
 from .classes import FEWEST_TO_JUDGE, strict_z
-from .lines import Line, headlines, lines, written
+from .lines import Line, decimals_for, headlines, lines, written
 from .results import GROUPS, Report
 
 _NAMED_CLASSES = 3
@@ -40,7 +40,9 @@ def _scores(judged: list[tuple[str, Line]]) -> list[str]:
 def _moved(report: Report, subject: str, line: Line) -> str:
     before, after = (view.intervals[line.key].value for view in report.views)
     way = "went" if line.verdict == "uncertain" else "fell" if after < before else "rose"
-    decimals = 1 if min(before, after) > 0.01 else 2
+    decimals = 1 if line.metric.percent and min(before, after) > 0.01 else decimals_for(line.metric, before, after)
+    if written(line.metric, before, decimals) == written(line.metric, after, decimals):
+        decimals = max(decimals, decimals_for(line.metric, before - after))
     return f"{subject} {way} from {written(line.metric, before, decimals)} to {written(line.metric, after, decimals)}."
 
 
