@@ -12,7 +12,7 @@ from .._core.errors import InputError, check_choice, warn
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
 from ..task import Task
-from ..task.priors import Prior, checked_prior
+from ..task.priors import Prior, checked_prior, outcome_weights
 from .operating_points import operating_point
 from .rules import NEVER, TagThresholds, check_level
 
@@ -119,11 +119,9 @@ class _Counts:
             tagged.index_add_(0, found, torch.ones_like(found))
         right = reaching(classes, own).bincount(minlength=len(tagged))
         tagged, right = (each.view(scores.classes, -1).cumsum(1).cpu().double() for each in (tagged, right))
-        positives, labelled = right[:, -1], scores.labelled_rows.cpu()
-        weights = torch.ones(2, scores.classes, dtype=torch.float64)
+        positives, weights = right[:, -1], torch.ones(2, scores.classes, dtype=torch.float64)
         if rates is not None:
-            seen = torch.stack([positives, labelled - positives])
-            weights = (torch.stack([rates, 1 - rates]) * labelled / seen).where(seen > 0, 1)
+            weights = outcome_weights(rates, positives, scores.labelled_rows.cpu()).flip(0)
         wrong, right = (tagged - right) * weights[1, :, None], right * weights[0, :, None]
         return cls(cuts.flip(0).cpu(), right + wrong, right, positives, weights)
 

@@ -1,7 +1,7 @@
 """Sums over rows, taken once or under many bootstrap weightings at a time."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from numbers import Integral
 
 import torch
@@ -12,6 +12,7 @@ from .._core.errors import InputError
 from .._core.kernels import argsort, column_sums, sort_
 from .._core.scores import Scores
 from .._core.tensors import cast, without_autocast
+from .tag_weights import TagWeights
 
 TINY = 1e-30
 """A divisor's floor, which makes a ratio over nothing 0."""
@@ -55,12 +56,17 @@ class Weights:
     """What a target prior makes each row weigh before any resampling."""
     most_levels: int | None = None
     """Where a metric walks along ranked rows, it may tie neighbours so as to take no more steps than this."""
+    tags: TagWeights | None = None
+    """For several sigmoids, in the place of `base`. The sums below leave these out."""
 
     @classmethod
     def of(cls, scores: Scores, prior: Tensor | None = None, draws: Tensor | None = None) -> "Weights":
         """`draws` says how often each row is in each resample. With a `prior`, each class weighs its share."""
         if prior is None:
             return cls(scores.rows, draws)
+        if scores.multi_label and scores.classes > 1:
+            plain = cls(scores.rows, draws)
+            return cls(scores.rows, draws, tags=TagWeights.of(prior, plain.count(scores, 1), plain.count(scores, 0)))
         classes = scores.labels.flatten().long()
 
         def weighed(counts: Tensor) -> Tensor:
@@ -78,6 +84,19 @@ class Weights:
 
     def of_rows(self, rows: slice) -> "Weights":
         return self if self.matrix is None else Weights(self.rows, self.matrix[rows])
+
+    def of_entries(self, rows: Tensor, tags: Tensor | slice, present: Tensor) -> tuple["Weights", Tensor]:
+        """Weights for these entries, and each one's row there. Weighed tags make every entry a row of its own."""
+        if self.tags is None:
+            return self, rows.flatten()
+        own = self.tags.at(tags).of_entries(present)
+        matrix = own if self.matrix is None else self.matrix[rows.flatten()].mul_(own)
+        return Weights(len(own), matrix, own[:, 0]), torch.arange(len(own), device=own.device)
+
+    def count(self, scores: Scores, least: int) -> Tensor:
+        """For each tag, the rows whose label is at least this."""
+        slices = scores.row_slices(self.fewest_rows)
+        return reduce(torch.add, (self.of_rows(rows).total((scores.labels[rows] >= least).float()) for rows in slices))
 
     def mean(self, values: Tensor) -> Tensor:
         return self.total(values) / self.rows

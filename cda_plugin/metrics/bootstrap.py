@@ -15,7 +15,7 @@ from .binning import Weights
 from .bounds import Estimate, Interval, repetition, z_score
 from .perfect import on_drawn_labels
 from .summaries import checked_rows, defined_values, summarise, sums_and_entries
-from .sums import Options
+from .sums import Options, Sums
 
 RESAMPLES, MAX_RESAMPLES = 200, 100_000
 _VALUES_AT_A_TIME = 1 << 24
@@ -111,8 +111,7 @@ def estimates(
     found = {key: torch.cat([part[key] for part in parts]) for key in values}
     perfect = on_drawn_labels(scores, prior, options, seed, groups)
     sums, entries = sums_and_entries(scores, options, Weights(rows))
-    evenness = 1.0 if weights.base is None else float(1 / weights.base.square().mean())
-    evenness /= repetition(groups)
+    evenness = 1 / (_mean_square(weights, sums) * repetition(groups))
     return {
         key: Estimate(
             metric.kind,
@@ -124,3 +123,11 @@ def estimates(
         for key, (metric, members) in entries.items()
         if key in values
     }
+
+
+def _mean_square(weights: Weights, unweighed: Sums) -> float:
+    """How many weighed rows are as telling as one (Kish, 1965)."""
+    if weights.tags is None:
+        return 1.0 if weights.base is None else float(weights.base.square().mean())
+    (absent, present), positives, labelled = weights.tags, unweighed.tally.actual, unweighed.labelled
+    return float((absent**2 * (labelled - positives) + present**2 * positives).sum() / labelled.sum())

@@ -17,6 +17,7 @@ from .._core.errors import InputError, check_choice
 from .._core.kernels import LOG2_E, flat_positions_above
 from .._core.scores import Scores
 from .binning import TINY, Weights, inner_edges
+from .tag_weights import TagWeights
 
 TACE_THRESHOLD = 1e-3
 
@@ -45,20 +46,30 @@ class ClassBlock:
     keys: Tensor
     rows: Tensor | None
 
-    def errors(self, hit_rows: Tensor, hit_columns: Tensor) -> Tensor:
+    def errors_of(self, scores: Scores, tags: TagWeights | None) -> Tensor:
+        return self.errors(*scores.positives_in(self.columns), tags and tags.at(self.columns))
+
+    def errors(self, hit_rows: Tensor, hit_columns: Tensor, tags: TagWeights | None) -> Tensor:
         """For these positives, probability minus hits in each equal-width bin, and then the ranges' summed error."""
-        hit_keys, found = self.probs[hit_rows, hit_columns].double().add_(hit_columns, alpha=2), []
+        hit_probs, found = self.probs[hit_rows, hit_columns], []
+        hit_keys = hit_probs.double().add(hit_columns, alpha=2)
+
+        def of_hits(edges: Tensor, values: Tensor | None = None) -> Tensor:
+            cells = torch.searchsorted(edges.flatten(), hit_keys)
+            return _between(self.weights.by_cell(cells, edges.numel() + 1, values, hit_rows), edges)
 
         def gaps(edges: Tensor, sums: Tensor) -> Tensor:
-            cells = torch.searchsorted(edges.flatten(), hit_keys)
-            return sums - _between(self.weights.by_cell(cells, edges.numel() + 1, rows=hit_rows), edges)
+            plain = sums - of_hits(edges)
+            return plain if tags is None else tags.total(plain, of_hits(edges, hit_probs - 1))
 
         if self.binning.widths:
             found.append(gaps(*self._widths))
         if self.binning.ranges:
-            errors = gaps(*self._ranges).abs()
+            errors, edges = gaps(*self._ranges).abs(), self._ranges[0]
             if self.binning.weighting == "uniform":
-                errors /= self._runs(self._ranges[0], None).clamp(min=TINY) * self.binning.ranges
+                sizes = self._runs(edges, None)
+                sizes = sizes if tags is None else tags.total(sizes, of_hits(edges))
+                errors /= sizes.clamp(min=TINY) * self.binning.ranges
             found.append(errors.sum(1, keepdim=True))
         return torch.cat(found, 1)
 

@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 
 from .._core.errors import InputError
 from .._core.kernels import flat_positions_above
-from .binning import TINY, check_bins, inner_edges
+from .binning import TINY, Weights, check_bins, inner_edges
 from .forecasts import Forecasts
 from .rowwise import RowStats
 from .summaries import Rows, weighed_rows
@@ -75,6 +75,8 @@ def precision_recall_curve(*, class_id: int | None = None, **rows: Unpack[Rows])
     else:
         labels = scores.labels[:, None] == torch.arange(scores.classes, device=scores.device)[columns]
     hits, width = flat_positions_above(labels, 0), values.shape[1]
+    if weights.tags is not None:
+        weights, width = Weights(labels.numel(), weights.tags.at(columns).of_entries(labels > 0)), 1
     # Negated, the highest scores come first. An unlabelled entry lies beyond them all, and is cut off.
     keys = (values.neg_().masked_fill_(labels < 0, torch.nan) if scores.has_gaps else values.neg_()).flatten()
     hit_keys, (ranked, order) = keys[hits], weights.sort_(keys)

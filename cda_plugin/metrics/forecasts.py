@@ -23,28 +23,27 @@ class Forecasts:
     stats: RowStats | Scores
     weights: Weights
 
-    def _blocks(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Forecasts, their outcomes and their rows."""
+    def _blocks(self) -> Iterator[tuple[Tensor, Tensor, Weights, Tensor]]:
+        """Forecasts, their outcomes, their weights and their rows in those."""
         if isinstance(stats := self.stats, RowStats):
             rows = torch.arange(stats.scores.rows, device=stats.scores.device)
-            yield stats.confidence, stats.correct.to(stats.confidence), rows
+            yield stats.confidence, stats.correct.to(stats.confidence), self.weights, rows
             return
         for part, probs in stats.probability_chunks():
             labels = stats.labels[part]
             rows = torch.arange(len(probs), device=probs.device)[:, None].add(part.start).expand_as(probs)
-            entries = probs, labels.to(probs), rows
-            forecast, outcome, rows = (each[labels >= 0] if stats.has_gaps else each.flatten() for each in entries)
-            yield forecast, outcome, rows
+            weights, rows = self.weights.of_entries(rows, slice(None), labels > 0)
+            entries = probs.flatten(), labels.to(probs).flatten(), rows
+            forecast, outcome, rows = (each[entries[1] >= 0] if stats.has_gaps else each for each in entries)
+            yield forecast, outcome, weights, rows
 
     def binned(self, n_bins: int) -> Tensor:
         """Each bin's weight, its sums of forecasts and of outcomes, and of squared weights: (4, bins, resamples)."""
 
-        def sums(forecast: Tensor, outcome: Tensor, rows: Tensor) -> Tensor:
-            bins, base = bin_of(forecast, n_bins), self.weights.base
-            found = [self.weights.by_cell(bins, n_bins, values, rows) for values in (None, forecast, outcome)]
-            return torch.stack(
-                [*found, found[0] if base is None else self.weights.by_cell(bins, n_bins, base[rows], rows)]
-            )
+        def sums(forecast: Tensor, outcome: Tensor, weights: Weights, rows: Tensor) -> Tensor:
+            bins, base = bin_of(forecast, n_bins), weights.base
+            found = [weights.by_cell(bins, n_bins, values, rows) for values in (None, forecast, outcome)]
+            return torch.stack([*found, found[0] if base is None else weights.by_cell(bins, n_bins, base[rows], rows)])
 
         return reduce(torch.add, (sums(*block) for block in self._blocks()))
 
@@ -55,13 +54,12 @@ class Forecasts:
         return ((weight * errors).where(rows > 1.001, 0).sum(0) / weight.sum(0)).clamp(min=0).sqrt()
 
     def smooth_error(self) -> Tensor:
-        def spread(forecast: Tensor, outcome: Tensor, rows: Tensor) -> Tensor:
+        def spread(forecast: Tensor, outcome: Tensor, weights: Weights, rows: Tensor) -> Tensor:
             """Each residual, shared between the two nearest points of the grid. The last row is the total weight."""
             place, residual = forecast * _GRID, forecast - outcome
             cell = place.long().clamp(max=_GRID - 1)
             whole, upper, weight = (
-                self.weights.by_cell(cell, _GRID + 1, values, rows)
-                for values in (residual, residual * (place - cell), None)
+                weights.by_cell(cell, _GRID + 1, values, rows) for values in (residual, residual * (place - cell), None)
             )
             return torch.cat([whole - upper + upper.roll(1, 0), weight.sum(0, keepdim=True)])
 

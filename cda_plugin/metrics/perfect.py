@@ -17,6 +17,7 @@ from .classwise import ClassBlock
 from .registry import METRICS
 from .summaries import checked_rows, defined_values, evaluated, sums_and_entries
 from .sums import Options, Sums
+from .tag_weights import TagWeights
 
 _DRAWS = 20
 
@@ -58,29 +59,39 @@ def _with_drawn_tags(sums: Sums, seed: int, groups: Tensor | None) -> Sums:
     generator = np.random.default_rng(seed)
     images = sums.scores.rows if groups is None else int(groups.max()) + 1
 
-    def errors(block: ClassBlock) -> Tensor:
-        width = block.probs.shape[1]
-        luck = torch.from_numpy(generator.random((images, width), np.float32)).to(block.probs.device)
-        hits = flat_positions_above(block.probs - (luck if groups is None else luck[groups]), 0)
-        return block.errors(hits // width, hits % width)
+    def draws(block: ClassBlock) -> Iterator[Tensor]:
+        probs, width, labelled = block.probs, block.probs.shape[1], sums.labelled[block.columns]
+        if tags := sums.weights.tags and sums.weights.tags.at(block.columns):
+            probs = _as_sampled(probs, _odds_of(tags))
+            rates = tags.rates(probs.sum(0, dtype=torch.float64)[:, None], labelled)
+        for _ in range(_DRAWS):
+            luck = torch.from_numpy(generator.random((images, width), np.float32)).to(probs.device)
+            hits = flat_positions_above(probs - (luck if groups is None else luck[groups]), 0)
+            rows, columns = hits // width, hits % width
+            drawn = tags and TagWeights.of(rates, columns.bincount(minlength=width)[:, None].double(), labelled)
+            yield block.errors(rows, columns, drawn)
 
-    parts = (torch.cat([errors(block) for _ in range(_DRAWS)], 2) for block in sums.class_blocks())
+    parts = (torch.cat(list(draws(block)), 2) for block in sums.class_blocks())
     return sums.relabelled(sums.scores, sums.weights, joined(parts, sums.scores.classes))
 
 
 def _twins(sums: Sums, seed: int, groups: Tensor | None) -> Iterator[Sums]:
     """The sums for each draw. All draws share one pass over the scores."""
-    odds = None if sums.weights.base is None else _sampling_odds(sums.scores, sums.weights.base)
+    base, tags, prior = sums.weights.base, sums.weights.tags, None
+    odds = _odds_of(tags) if tags else None if base is None else _sampling_odds(sums.scores, base)
     labels = _drawn_labels(sums.scores, odds, seed)
     if groups is not None:
         firsts, places = first_rows(groups)
         labels = labels[:, firsts[places]]
     # A perfect model's classes weigh what it expects of them. Weighed to the target, its bias would pass for luck.
-    prior = None if odds is None else (labels.flatten().long().bincount(None, len(odds)) / odds).where(odds > 0, 0)
+    if tags:
+        prior = tags.rates((labels > 0).sum((0, 1))[:, None] / _DRAWS, sums.labelled)
+    elif odds is not None:
+        prior = (labels.flatten().long().bincount(None, len(odds)) / odds).where(odds > 0, 0)
     twins = [(each, Weights.of(each, prior)) for each in map(sums.scores.relabelled, labels)]
 
     def errors(block: ClassBlock, twin: Scores, weights: Weights) -> Tensor:
-        return (block if prior is None else replace(block, weights=weights)).errors(*twin.positives_in(block.columns))
+        return (block if base is None else replace(block, weights=weights)).errors_of(twin, weights.tags)
 
     parts = (torch.cat([errors(block, *twin) for twin in twins], 2) for block in sums.class_blocks())
     for twin, by_class in zip(twins, joined(parts, sums.scores.classes).split(1, 2), strict=True):
@@ -90,6 +101,16 @@ def _twins(sums: Sums, seed: int, groups: Tensor | None) -> Iterator[Sums]:
 def _sampling_odds(scores: Scores, row_weights: Tensor) -> Tensor:
     """How much commoner each class is among these rows than under the prior that the probabilities are meant for."""
     return row_weights.new_zeros(max(scores.classes, 2)).scatter_(0, scores.labels.flatten().long(), 1 / row_weights)
+
+
+def _odds_of(tags: TagWeights) -> Tensor:
+    return 1 / torch.stack(tags)[:, :, 0]
+
+
+def _as_sampled(probs: Tensor, odds: Tensor) -> Tensor:
+    """What sigmoids' probabilities become among rows in which each outcome is so much commoner."""
+    absent, present = odds.to(probs)
+    return probs * present / (probs * present + (1 - probs) * absent)
 
 
 def _drawn_labels(scores: Scores, odds: Tensor | None, seed: int) -> Tensor:
@@ -105,7 +126,7 @@ def _drawn_labels(scores: Scores, odds: Tensor | None, seed: int) -> Tensor:
         return ids.clamp(max=probs.shape[1] - 1).T
 
     def multi_hot(rows: slice, probs: Tensor) -> Tensor:
-        probs = probs if odds is None else probs * odds[1] / (probs * odds[1] + (1 - probs) * odds[0])
+        probs = probs if odds is None else _as_sampled(probs, odds)
         return scores.labels[rows].where(scores.labels[rows] < 0, uniform(_DRAWS, *probs.shape) < probs)
 
     drawn = multi_hot if scores.multi_label else class_ids

@@ -1,6 +1,7 @@
 """Average precision and AUROC. Only the ranks of the positives matter, so nothing else is accumulated."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ def ranking_scores(scores: Scores, weights: Weights, labelled: Tensor | None = N
 
     Given the weight of each class's `labelled` rows, its AUROC follows on the middle axis.
     """
-    packs = weights.matrix is None and _packing_pays(scores)
+    packs = weights.matrix is None and weights.tags is None and _packing_pays(scores)
 
     def of_block(columns: slice, block: Tensor) -> Tensor:
         found = packed_ranking(block, scores.labels[:, columns].to(torch.int8), labelled is not None) if packs else None
@@ -27,7 +28,8 @@ def ranking_scores(scores: Scores, weights: Weights, labelled: Tensor | None = N
             return found
         if scores.has_gaps:
             block = block.masked_fill(scores.labels[:, columns] < 0, -torch.inf)
-        return _of_block(block, *scores.positives_in(columns), weights, None if labelled is None else labelled[columns])
+        own = replace(weights, tags=weights.tags and weights.tags.at(columns))
+        return _of_block(block, *scores.positives_in(columns), own, None if labelled is None else labelled[columns])
 
     blocks = scores.column_blocks(_CHUNKS_IN_A_BLOCK)
     if weights.matrix is not None:
@@ -77,7 +79,11 @@ def _of_block(
     retrieved = weight_from(levels, class_ends, entries)
     relevant = weight_from(torch.searchsorted(places, levels), torch.searchsorted(places, class_ends), hit_rows)
     positives = by_class(own)
-    found = [by_class(relevant.div_(retrieved.clamp_(min=TINY)).mul_(own)) / positives]
+    weighed = retrieved  # AUROC does not depend on a tag's rate
+    if weights.tags is not None:
+        tags = weights.tags.at(columns)
+        weighed, relevant = tags.total(retrieved, relevant), tags.present * relevant
+    found = [by_class(relevant.div_(weighed.clamp_(min=TINY)).mul_(own)) / positives]
     if labelled is not None:
         tie_ends = columns * rows + _count_below(ranked, columns, own_scores[by_place[cuts[1:] - 1]], right=True)
         # Rows above a positive, with ties as half. Pairs of two positives make up half the square of their weight.

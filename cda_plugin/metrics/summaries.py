@@ -8,7 +8,6 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.checks import checked_scores
-from .._core.errors import InputError
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, without_bookkeeping
 from ..task import Task
@@ -24,7 +23,8 @@ class Rows(TypedDict, total=False):
 
     Class ids or one-hot rows mean a softmax, and other multi-hot rows or a single column mean sigmoids, unless
     `multi_label` says which. A label of -100, -1 or NaN leaves its row out, or its entry of a multi-hot row.
-    With a `target_prior`, "uniform" or a share for each class, rows are weighed to that class mix.
+    With a `target_prior`, "uniform" or a share for each class, rows are weighed to that class mix. For several
+    sigmoids it is each label's positive rate, to which that label's entries are weighed.
     """
 
     logits: ArrayLike
@@ -35,12 +35,12 @@ class Rows(TypedDict, total=False):
 
 
 def checked_rows(target_prior: Prior = None, **rows: Any) -> tuple[Scores, Tensor | None]:
-    """The scores, and the share of each class id where that differs from the rows' own."""
+    """The scores, and each tag's rate, or the share of each class id where that differs from the rows' own."""
     scores = checked_scores(**rows)
     if target_prior is None:
         return scores, None
     if scores.multi_label and scores.classes > 1:
-        raise InputError("Rows with several labels cannot be weighed to a target_prior. Leave it out.")
+        return scores, checked_prior(target_prior, Task.of(scores.classes, multi_label=True)).to(scores.device)
     prior = checked_prior(target_prior, Task.of(scores.classes))
     prior = (torch.cat([1 - prior, prior]) if scores.classes == 1 else prior).to(scores.device)
     counts = scores.labels.flatten().long().bincount(minlength=len(prior))

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from .._core.kernels import joined
@@ -92,10 +91,7 @@ class Sums:
     def labelled(self) -> Tensor:
         """For each class, the rows that say whether it is present."""
         scores = self.scores
-        if not scores.has_gaps:
-            return scores.labelled_rows[:, None].double()
-        parts = (self.weights.of_rows(rows).total((scores.labels[rows] >= 0).float()) for rows in scores.row_slices())
-        return torch.stack(list(parts)).sum(0)
+        return self.weights.count(scores, 0) if scores.has_gaps else scores.labelled_rows[:, None].double()
 
     @cached_property
     def sigmoid_losses(self) -> Tensor:
@@ -113,7 +109,7 @@ class Sums:
 
     @cached_property
     def _by_class(self) -> Tensor:
-        parts = (block.errors(*self.scores.positives_in(block.columns)) for block in self.class_blocks())
+        parts = (block.errors_of(self.scores, self.weights.tags) for block in self.class_blocks())
         return joined(parts, self.scores.classes)
 
     def class_blocks(self) -> Iterator[ClassBlock]:

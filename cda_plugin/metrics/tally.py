@@ -40,7 +40,10 @@ class Tally:
             )
             return torch.stack([weights.of_rows(rows).total(part) for part in (chosen * actual, chosen, actual)])
 
-        return cls(*reduce(torch.add, (count(*chunk) for chunk in scores.chunks(weights.fewest_rows))))
+        right, chosen, actual = reduce(torch.add, (count(*chunk) for chunk in scores.chunks(weights.fewest_rows)))
+        if (tags := weights.tags) is None:
+            return cls(right, chosen, actual)
+        return cls(tags.present * right, tags.total(chosen, right), tags.present * actual)
 
     def pooled(self, members: Tensor | slice = slice(None)) -> "Tally":
         return Tally(self.right[members].sum(0), self.predicted[members].sum(0), self.actual[members].sum(0))
@@ -70,6 +73,13 @@ def sigmoid_losses(scores: Scores, weights: Weights) -> Tensor:
         else:
             own = torch.where(labels.bool(), chunk, 1 - chunk)
             losses, probs = -own.clamp_(min=torch.finfo(own.dtype).tiny).log_(), chunk
-        return torch.stack([weights.of_rows(rows).total(part) for part in (losses, (probs - labels).square_())])
+        return torch.stack([summed(part, rows) for part in (losses, (probs - labels).square_())])
+
+    def summed(values: Tensor, rows: slice) -> Tensor:
+        plain, tags = weights.of_rows(rows).total, weights.tags
+        if tags is None:
+            return plain(values)
+        present = scores.present(rows)  # apart, since a loss can be infinite
+        return tags.absent * plain(values.where(~present, 0)) + tags.present * plain(values.where(present, 0))
 
     return reduce(torch.add, (total(*chunk) for chunk in scores.chunks(weights.fewest_rows)))

@@ -28,6 +28,7 @@ def class_columns(answers: Answers) -> dict[str, Tensor]:
         rows, classes = given.nonzero().T
         probs = torch.cat([probs[given[part]] for part, probs in scores.probability_chunks()])
         right = scores.labels[rows, classes] > 0
+        weights, rows = weights.of_entries(rows, classes, right)
     else:
         rows, classes = torch.arange(scores.rows, device=scores.device), scores.predicted
         probs, right = scores.probability_of(classes), classes == scores.labels
@@ -52,7 +53,7 @@ def class_columns(answers: Answers) -> dict[str, Tensor]:
         "beyond_luck": ((confidence < least) | (confidence > most + 1e-6)) & (as_good_as >= FEWEST_TO_JUDGE - 1e-6),
     }
     if scores.multi_label:
-        columns["average_precision"] = ranking_scores(scores, weights)[:, 0, 0]
+        columns["average_precision"] = ranking_scores(scores, answers.weights)[:, 0, 0]
     return {name: values.cpu() for name, values in columns.items()}
 
 

@@ -20,7 +20,7 @@ from ..metrics.groups import shot_groups
 from ..metrics.summaries import defined_values, summarise
 from ..metrics.sums import Options
 from ..models.classifier import Classifier
-from ..task import HeldOut, Predictions, Task
+from ..task import HeldOut, Predictions
 from .answers import Answers
 from .classes import class_columns, class_rows
 from .decisions import scored_decisions
@@ -46,8 +46,6 @@ class Scoring:
         return Options(class_counts, self.n_bins, self.tace_bins, self.uce_bins)
 
     def answers(self, held_out: HeldOut[Predictions], logits: Tensor, prior: Tensor | None) -> Answers:
-        """Rows with several labels have no one class to be weighed by."""
-        prior = prior if _has_one_label(held_out.task) else None
         return Answers(held_out.scored, logits, self.options(held_out.class_counts), prior)
 
 
@@ -106,7 +104,7 @@ def compared(model: Classifier | None, held_out: HeldOut[Predictions], fitted: F
         }
 
     mixes = _mixes(held_out.parts[0], "calibration", fitted.own_prior)
-    if mixes and not _is_among(calibration.prior, mixes):
+    if not _is_among(calibration.prior, mixes):
         mixes[calibration.prior_source] = calibration.prior
     changed = int((before.chosen != after.chosen).reshape(len(after.chosen), -1).any(1).sum())
     facts = _facts(model, replace(held_out, calibration=held_out.parts[0]), scoring) | {
@@ -137,14 +135,10 @@ def summary_of(answers: Answers, names: Collection[str] | None = None) -> dict[s
     return defined_values(summarise(answers.scores, answers.deciding, answers.weights, names))
 
 
-def _has_one_label(task: Task) -> bool:
-    return not task.multi_label or task.classes == 1
-
-
 def _mixes(rows: Predictions, name: str, own: Tensor | None) -> dict[str, Any]:
     """The rows' own class mix, and the uniform one if that is another."""
-    if not _has_one_label(rows.task):
-        return {}
+    if rows.task.multi_label and rows.task.classes > 1:
+        return {name: own}
     counts = rows.scores.labels.flatten().long().bincount()
     uniform = torch.full([rows.task.classes], 1 / len(rows.task.label_names))
     return {name: own} | ({"uniform": uniform} if counts.max() > 1.1 * counts[counts > 0].min() + 1 else {})
@@ -172,8 +166,17 @@ def _report(facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, 
         {name: each.minus(found[1][name], _Z) for name, each in found[0].items() if found[1:] and name in found[1]},
     )
     if last.checked[1] is not None:
-        report = report.noting("The scored rows are weighed to the class mix that the probabilities are meant for.")
+        report = report.noting(_weighing(last))
     return replace(report, verdict=verdict(report)).warning(_one_answer(sides) + _repeats(last.rows))
+
+
+def _weighing(answers: Answers) -> str:
+    if answers.weights.tags is None:
+        return "The scored rows are weighed to the class mix that the probabilities are meant for."
+    counts, labelled = answers.scores.label_counts, answers.scores.labelled_rows
+    unweighed = int(((counts == 0) | (counts == labelled)).sum())
+    but = f", but for {unweighed:,} that all of them have or lack" if unweighed else ""
+    return f"The scored rows are weighed to the rate that each tag's probabilities are meant for{but}."
 
 
 def _repeats(rows: Predictions) -> list[str]:

@@ -82,7 +82,8 @@ def prior_tables(report: Report) -> list[Table]:
         about += " After is the calibration aimed at that mix, which --target-prior chooses."
     names = tuple(name for name in next(iter(columns.values())) if name in METRICS)
     rows = _side_by_side(report, list(columns.values()), names)
-    return [Table("Which class mix will it meet?", about, ["Metric", *columns], rows)]
+    title = "Which class mix will it meet?" + " Tags are applied at 0.5 here." * ("tags" in report.decisions)
+    return [Table(title, about, ["Metric", *columns], rows)]
 
 
 def model_tables(report: Report) -> list[Table]:

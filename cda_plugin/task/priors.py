@@ -34,6 +34,12 @@ def checked_prior(prior: Prior, task: Task) -> Tensor:
     return shares.clamp(NO_SHARE, 1 - 1e-6)
 
 
+def outcome_weights(rates: Tensor, positives: Tensor, labelled: Tensor) -> Tensor:
+    """What a negative and a positive row of each label count as, to give it its rate; 1 where it lacks either kind."""
+    seen = torch.stack([labelled - positives, positives])
+    return (torch.stack([1 - rates, rates]) * labelled / seen).where(seen.amin(0) > 0, 1)
+
+
 def prior_logits(prior: Tensor, multi_label: bool) -> Tensor:
     """What a prior adds to the logits."""
     return prior.logit() if multi_label else prior.log()

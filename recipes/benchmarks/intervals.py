@@ -19,11 +19,12 @@ import cda_plugin as cda
 
 COUNTS = torch.tensor([900, 500, 300, 150, 80, 50, 30, 15, 10, 5])
 SIZES = (50, 500, 5000)
+RATES = torch.tensor([0.4, 0.05, 0.2, 0.03, 0.3, 0.02, 0.1, 0.01, 0.1, 0.02])
 
 
 class Model(NamedTuple):
     draw: Callable[[int, int], tuple[Tensor, Tensor]]
-    target_prior: str | None = None
+    target_prior: str | Tensor | None = None
 
     def rows(self, count: int, seed: int) -> dict[str, Any]:
         logits, labels = self.draw(count, seed)
@@ -46,6 +47,14 @@ def sigmoid_model(sharpness: float, bias: float, rows: int, seed: int) -> tuple[
     return sharpness * truth + bias, torch.bernoulli(truth.sigmoid(), generator=generator).byte()
 
 
+def shifted_tags(sharpness: float, bias: float, rows: int, seed: int) -> tuple[Tensor, Tensor]:
+    """The probabilities are meant for `RATES`, which are up to six times higher or lower than these rows' own."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.bernoulli(torch.linspace(0.3, 0.03, 10).expand(rows, -1), generator=generator)
+    truth = 2 * torch.randn(rows, 10, generator=generator) + 4 * labels - 2 + RATES.logit()
+    return sharpness * truth + bias, labels.byte()
+
+
 MODELS = {
     "Softmax, calibrated": Model(partial(softmax_model, 1, 0)),
     "Softmax, a little overconfident": Model(partial(softmax_model, 1.2, 0)),
@@ -54,6 +63,8 @@ MODELS = {
     "A tail weighed to equal classes, biased": Model(partial(softmax_model, 2, 1, tail=True), "uniform"),
     "Sigmoids, calibrated": Model(partial(sigmoid_model, 1, 0)),
     "Sigmoids, overconfident and biased": Model(partial(sigmoid_model, 2, 1)),
+    "Tags weighed to other rates, calibrated": Model(partial(shifted_tags, 1, 0), RATES),
+    "Tags weighed to other rates, biased": Model(partial(shifted_tags, 2, 1), RATES),
 }
 
 

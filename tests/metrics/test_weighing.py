@@ -39,9 +39,9 @@ def test_a_model_for_equal_classes_looks_calibrated_on_a_tail_only_when_weighed(
     assert reached["uniform"] >= 26
 
 
-def test_rows_with_several_labels_cannot_be_weighed():
-    with pytest.raises(InputError, match="cannot be weighed"):
-        metrics.ece(probs=[[0.9, 0.8]], labels=[[1, 1]], target_prior=[0.5, 0.5])
+def test_several_labels_cannot_be_weighed_to_equal_classes():
+    with pytest.raises(InputError, match="Pass each label's positive rate"):
+        metrics.ece(probs=[[0.9, 0.8]], labels=[[1, 1]], target_prior="uniform")
 
 
 @pytest.mark.parametrize("one_output", [False, True])

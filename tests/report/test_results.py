@@ -174,3 +174,19 @@ def test_evaluate_shows_each_class_mix_once(run, tmp_path, prior, last):
     report = run("evaluate", logits, labels, "--target-prior", target)
     assert set(report["priors"]) == {"scored", "uniform", last}
     assert report["priors"][last]["before"]["nll"] == pytest.approx(report["before"]["nll"])
+
+
+def test_tags_are_scored_at_the_rates_that_they_are_meant_for(run):
+    labels, rates = (torch.rand(6000, 3) < torch.tensor([0.3, 0.3, 0])).long(), torch.tensor([0.03, 0.1, 0.001])
+    evidence = 2 * torch.randn(6000, 3) + 4 * labels - 2
+    report = run("calibrate", evidence - torch.tensor([1, 1, 12]), labels, "--target-prior", "0.03,0.1,0.001")
+    assert [sentence[:8] for sentence in report["verdict"]["Better"]] == ["BCE fell", "Micro F1", "ECE fell"]
+    best = nll(
+        logits=evidence[:, :2] + rates[:2].logit(), labels=labels[:, :2], multi_label=True, target_prior=rates[:2]
+    )
+    assert report["after"]["nll"] == pytest.approx(best, rel=0.06)
+    assert report["priors"]["given"]["after"]["nll"] == pytest.approx(report["after"]["nll"], abs=1e-5)
+    assert report["priors"]["calibration"]["after"]["ece"] < 0.015
+    assert report["decisions"]["tags"]["micro_f1"] == pytest.approx(report["after"]["micro_f1"])
+    assert all(abs(row["gap"]) < 0.1 and not row["beyond_luck"] for row in report["per_class"] if row["rows"])
+    assert any(note.endswith("but for 1 that all of them have or lack.") for note in report["notes"])

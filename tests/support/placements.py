@@ -80,6 +80,17 @@ def weighed(device):
     return cda.metrics.intervals(logits=LOGITS.to(device), labels=LABELS.to(device), target_prior=COUNTS.to(device))
 
 
+def weighed_tags(tags, device):
+    rows = {"logits": LOGITS[:, :tags], "labels": HOT[:, :tags], "target_prior": torch.full([tags], 0.1)}
+    rows = {name: each.to(device) for name, each in rows.items()} | {"multi_label": True}
+    return cda.metrics.intervals(**rows), vars(cda.metrics.precision_recall_curve(**rows))
+
+
+def factors(device):
+    matrix = {"mixing": LOGITS[:5, :2], "basis": LOGITS[5:10, :2] / 50, "diagonal": LOGITS[10] / 50}
+    return cda.Calibration(torch.ones(5), **matrix).probabilities(LOGITS.to(device))
+
+
 def wrapper(form, device):
     split, pixels = (
         swatch_split((palette(3) + 0.5) / 2, "abc", 20),
@@ -152,6 +163,8 @@ JOBS = {
     **{name: partial(decision, name, LABELS) for name in ("fit_shortlist", "fit_acceptance")},
     "fit_tag_thresholds": partial(decision, "fit_tag_thresholds", HOT),
     "target_prior": weighed,
+    **{f"target rates {tags}": partial(weighed_tags, tags) for tags in (2, 5)},
+    "factors": factors,
     **{f"wrapper on {form}": partial(wrapper, form) for form in ("images", "tensors")},
     "count_classes": lambda device: [cda.count_classes(each.to(device)).tolist() for each in (LABELS, HOT)],
     "commands": commands,
