@@ -15,11 +15,11 @@ from cda_plugin.metrics.sums import Options
 RATES = np.array([0.05, 0.5, 0.02, 0.3])
 
 
-def shifted(rows, tags=4, seed=0, gaps=False):
+def shifted(rows, tags=4, seed=0, gaps=False, skill=2):
     """Logits that are calibrated at `RATES`, on rows in which every tag has a rate of 0.2."""
     generator = np.random.default_rng(seed)
     labels = (generator.random((rows, tags)) < 0.2).astype(int)
-    logits = 2 * generator.normal(size=labels.shape) + 4 * labels - 2 + logit(RATES[:tags])
+    logits = skill * (generator.normal(size=labels.shape) + skill * (labels - 0.5)) + logit(RATES[:tags])
     labels = np.where(generator.random(labels.shape) < 0.3 * gaps, -100, labels)
     return {"logits": logits, "labels": labels, "multi_label": True, "target_prior": RATES[:tags]}
 
@@ -110,12 +110,19 @@ def test_a_tag_without_positives_is_left_as_it_is():
     assert metrics.nll(**rows, target_prior=[0.5, 0.3]) == pytest.approx(metrics.nll(**rows))
 
 
-@pytest.mark.parametrize("tags", [2, 4])
-def test_a_model_for_other_rates_scores_what_a_perfect_one_would(tags):
-    draws = [shifted(2000, tags, seed) for seed in range(30)]
+@pytest.mark.parametrize(("tags", "skill"), [(2, 2), (4, 2), (4, 0.1)])
+def test_a_model_for_other_rates_scores_what_a_perfect_one_would(tags, skill):
+    draws = [shifted(2000, tags, seed, skill=skill) for seed in range(80)]
     found, floors = ([function(**rows) for rows in draws] for function in (metrics.summary, metrics.if_calibrated))
     for name in ("ece", "sce", "tace"):
         error, floor = (np.mean([each[name] for each in side]) for side in (found, floors))
         assert floor == pytest.approx(error, rel=0.15)
     assert metrics.intervals(**draws[0])["sce"].low == 0
     assert metrics.intervals(**draws[0] | {"target_prior": None})["sce"].low > 0.05
+
+
+def test_a_few_heavy_positives_that_are_all_right_leave_doubt():
+    labels = np.arange(200)[:, None] < [4, 4]
+    found = metrics.intervals(logits=10.0 * labels - 5, labels=labels, multi_label=True, target_prior=[0.5, 0.5])
+    as_good_as = 2 / (0.5**2 / 4 + 0.5**2 / 196)
+    assert found["accuracy"].low == pytest.approx(as_good_as / (as_good_as + 1.96**2), abs=1e-3)
