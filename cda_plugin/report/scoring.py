@@ -24,6 +24,7 @@ from ..task import HeldOut, Predictions
 from .answers import Answers
 from .classes import class_columns, class_rows
 from .decisions import scored_decisions
+from .mixes import is_among, named_prior, notes_on_mix, usual_mixes
 from .results import Report, View
 from .verdict import verdict
 
@@ -66,11 +67,6 @@ class Fitted:
     others: Iterable[tuple[str, Tensor]]
 
 
-def named_prior(calibration: Calibration | None) -> Tensor | None:
-    """The class mix to weigh the scored rows to. Where it was read off held-out rows, they have it already."""
-    return None if calibration is None or calibration.prior_source in ("calibration", "held-out") else calibration.prior
-
-
 def measured(
     model: Classifier | None,
     held_out: HeldOut[Predictions],
@@ -82,11 +78,11 @@ def measured(
     logits, rules = held_out.scored.logits, {} if calibration is None else calibration.rules
     answers = scoring.answers(held_out, logits if calibration is None else calibration(logits), prior)
     answers = replace(answers, rules=rules)
-    mixes = _mixes(held_out.scored, "scored", None)
-    if prior is not None and answers.checked[1] is not None and not _is_among(prior, mixes):
+    mixes = usual_mixes(held_out.scored, "scored", None)
+    if prior is not None and answers.checked[1] is not None and not is_among(prior, mixes):
         mixes["given"] = prior
     priors = {name: {"before": summary_of(replace(answers, prior=mix), _BY_PRIOR)} for name, mix in mixes.items()}
-    report = _report(_facts(model, held_out, scoring), {"Measured": answers}, priors, scoring.seed)
+    report = _report(_facts(model, held_out, scoring), {"Measured": answers}, priors, calibration)
     return report.noting(*map(describe_rule, rules.values()))
 
 
@@ -103,8 +99,8 @@ def compared(model: Classifier | None, held_out: HeldOut[Predictions], fitted: F
             side: summary_of(replace(before, logits=logits, prior=mix), _BY_PRIOR) for side, logits in sides.items()
         }
 
-    mixes = _mixes(held_out.parts[0], "calibration", fitted.own_prior)
-    if not _is_among(calibration.prior, mixes):
+    mixes = usual_mixes(held_out.parts[0], "calibration", fitted.own_prior)
+    if not is_among(calibration.prior, mixes):
         mixes[calibration.prior_source] = calibration.prior
     changed = int((before.chosen != after.chosen).reshape(len(after.chosen), -1).any(1).sum())
     facts = _facts(model, replace(held_out, calibration=held_out.parts[0]), scoring) | {
@@ -114,7 +110,7 @@ def compared(model: Classifier | None, held_out: HeldOut[Predictions], fitted: F
         "changed_predictions": changed,
     }
     priors = {name: aimed_at(mix) for name, mix in mixes.items()} if len(mixes) > 1 else {}
-    report = _report(facts, {"Before": before, "After": after}, priors, scoring.seed)
+    report = _report(facts, {"Before": before, "After": after}, priors, calibration)
     methods = {
         name: report.views[1].summary if name == calibration.method else summary_of(replace(before, logits=logits))
         for name, logits in fitted.others
@@ -135,20 +131,10 @@ def summary_of(answers: Answers, names: Collection[str] | None = None) -> dict[s
     return defined_values(summarise(answers.scores, answers.deciding, answers.weights, names))
 
 
-def _mixes(rows: Predictions, name: str, own: Tensor | None) -> dict[str, Any]:
-    """The rows' own class mix, and the uniform one if that is another."""
-    if rows.task.multi_label and rows.task.classes > 1:
-        return {name: own}
-    counts = rows.scores.labels.flatten().long().bincount()
-    uniform = torch.full([rows.task.classes], 1 / len(rows.task.label_names))
-    return {name: own} | ({"uniform": uniform} if counts.max() > 1.1 * counts[counts > 0].min() + 1 else {})
-
-
-def _is_among(prior: Tensor, mixes: dict[str, Any]) -> bool:
-    return any(mix is not None and torch.allclose(prior.cpu().float(), mix.cpu(), 0.05) for mix in mixes.values())
-
-
-def _report(facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, Any], seed: int) -> Report:
+def _report(
+    facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, Any], calibration: Calibration | None
+) -> Report:
+    seed = facts["seed"]
     found = [estimates(*each.checked, each.deciding, seed=seed, groups=each.groups) for each in sides.values()]
     views = [_view(title, answers, each) for (title, answers), each in zip(sides.items(), found, strict=True)]
     *_, last = sides.values()
@@ -165,18 +151,9 @@ def _report(facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, 
         scored_decisions(last, groups),
         {name: each.minus(found[1][name], _Z) for name, each in found[0].items() if found[1:] and name in found[1]},
     )
-    if last.checked[1] is not None:
-        report = report.noting(_weighing(last))
-    return replace(report, verdict=verdict(report)).warning(_one_answer(sides) + _repeats(last.rows))
-
-
-def _weighing(answers: Answers) -> str:
-    if answers.weights.tags is None:
-        return "The scored rows are weighed to the class mix that the probabilities are meant for."
-    counts, labelled = answers.scores.label_counts, answers.scores.labelled_rows
-    unweighed = int(((counts == 0) | (counts == labelled)).sum())
-    but = f", but for {unweighed:,} that all of them have or lack" if unweighed else ""
-    return f"The scored rows are weighed to the rate that each tag's probabilities are meant for{but}."
+    warnings, notes = notes_on_mix(last, calibration)
+    report = replace(report, verdict=verdict(report)).noting(*notes)
+    return report.warning(_one_answer(sides) + _repeats(last.rows) + warnings)
 
 
 def _repeats(rows: Predictions) -> list[str]:

@@ -9,8 +9,9 @@ from ..calibration.cross_fitting import cross_fitted
 from ..calibration.fit import FitOptions, fit
 from ..models.classifier import Classifier
 from ..models.predict import Timed
+from .mixes import named_prior
 from .results import Report
-from .scoring import Scoring, named_prior, summary_of
+from .scoring import Scoring, summary_of
 
 
 def with_teacher(

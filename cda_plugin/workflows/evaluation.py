@@ -19,9 +19,10 @@ from ..io.score_columns import Columns
 from ..models.classifier import Classifier
 from ..models.predict import predict
 from ..models.provenance import attributed
+from ..report.mixes import named_prior
 from ..report.page import write_report
 from ..report.results import Report
-from ..report.scoring import Scoring, measured, named_prior
+from ..report.scoring import Scoring, measured
 from ..task import HeldOut, Predictions, Task
 from ..task.doubts import check_matching
 from ..task.priors import Prior, checked_prior

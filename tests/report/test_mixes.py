@@ -1,0 +1,50 @@
+"""What a report says where the scored rows are not like the calibration rows."""
+
+import numpy as np
+import pytest
+import torch
+from support.commands import reported
+from support.data import calibrated_logits
+
+TAIL, EVEN = torch.logspace(0, -1.5, 10), torch.ones(10)
+
+
+@pytest.fixture
+def calibrated(tmp_path):
+    def run(fitted, scored, *more):
+        arrays = dict(zip(("val_logits", "val_labels", "test_logits", "test_labels"), (*fitted, *scored), strict=True))
+        np.savez(tmp_path / "in.npz", **arrays)
+        return reported("calibrate", tmp_path / "out", "--predictions", tmp_path / "in.npz", *more)
+
+    return run
+
+
+def classes(rows, shares, seed):
+    return calibrated_logits(rows, 10, 1.5, shares, seed)
+
+
+def tags(rows, shares, seed):
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.bernoulli(0.3 * shares.expand(rows, -1), generator=generator)
+    return 2 * torch.randn(rows, 10, generator=generator) + 4 * labels - 2, labels
+
+
+@pytest.mark.parametrize("draw", [classes, tags])
+@pytest.mark.parametrize(
+    ("fitted", "scored", "rows", "warns"),
+    [(TAIL, EVEN, 600, True), (EVEN, TAIL, 600, True), (TAIL, TAIL, 600, False), (TAIL, TAIL, 60, False)],
+)
+def test_another_mix_is_named_first_and_luck_is_not(calibrated, draw, fitted, scored, rows, warns):
+    report = calibrated(draw(rows, fitted, 0), draw(rows, scored, 1))
+    assert ("another class mix" in report["notes"][0]) == warns
+
+
+def test_a_target_prior_settles_it(calibrated):
+    report = calibrated(classes(600, TAIL, 0), classes(600, TAIL.flip(0), 1), "--target-prior", "uniform")
+    assert not report["warnings"]
+
+
+def test_rows_that_are_uneven_by_luck_are_not_shown_beside_equal_classes(calibrated):
+    fitted = classes(2000, EVEN, 0)
+    assert fitted[1].bincount().max() > 1.15 * fitted[1].bincount().min()
+    assert calibrated(fitted, classes(600, EVEN, 1))["priors"] == {}
