@@ -91,7 +91,7 @@ def model_tables(report: Report) -> list[Table]:
         return []
     models = list(report.models.values())
     rows = _side_by_side(report, [model["summary"] for model in models], _COMPARED[report.multi_label])
-    rows.insert(0, [Cell("Model"), *(Cell(model["name"]) for model in models)])
+    rows.insert(0, [Cell("Model"), *(Cell(model["name"], tone="name") for model in models)])
     rows.append([Cell("Parameters"), *(Cell(f"{model['parameters']:,}") for model in models)])
     rows.append([Cell("Images a second"), *(Cell(f"{model['images_per_second']:,.0f}") for model in models)])
     about = "Both are calibrated alike and scored on the same rows. Speed is that pass's, with decoding."

@@ -113,13 +113,16 @@ def test_the_page_of_a_distillation_sets_teacher_and_student_side_by_side(browse
         data = ["--dataset", write_swatches(tmp_path / "data", torch.eye(2, 3), names, train=[30, 6], test=20)]
     if kind == "multi-label":
         data = ["--dataset", write_tagged(tmp_path / "data")]
-    teacher = save_colour_model(tmp_path / "colours", names)
+    teacher = save_colour_model(tmp_path / "mobilenetv4_conv_small.e2400_r224_in1k", names)
     reported("distill", tmp_path / "out", recipe, "--teacher", teacher, *data)
     page = opened(browser, tmp_path / "out")
     models = check_layout(page, tmp_path / "out")["models"]
     row = page.locator("section", has_text="Teacher and student").locator("tr", has_text="Brier")
     expected = [each["summary"]["brier"] for each in (models["teacher"], models["student"])]
     assert list(map(float, row.locator("td").all_text_contents()[1:])) == pytest.approx(expected, abs=1e-4)
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.emulate_media(media="screen")
+    assert page.locator(".scrolls", has_text="Parameters").evaluate("box => box.scrollWidth <= box.clientWidth")
 
 
 def distillation_of_8000_classes(recipe, folder):
