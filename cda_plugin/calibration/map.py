@@ -246,7 +246,7 @@ class Calibration(nn.Module):
 
 
 def _checked(values: ArrayLike, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    array = as_tensor(values, name).to(dtype=torch.float32, copy=True)
+    array = as_tensor(values, name).to(dtype=torch.float32, copy=True, memory_format=torch.contiguous_format)
     if array.shape != shape or not all(map(math.isfinite, array.aminmax())):
         raise InputError(f"{name} has shape {tuple(array.shape)}. Pass finite values of shape {shape}.")
     return array.to(like.device)

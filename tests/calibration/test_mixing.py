@@ -1,6 +1,7 @@
 """The matrix that `auto` adds."""
 
 import pytest
+import safetensors.torch
 import torch
 from support.data import calibrated_logits, entangled_logits
 from support.memory import allocations
@@ -154,8 +155,10 @@ def test_many_classes_keep_the_same_matrix_in_two_thin_factors(monkeypatch, tmp_
     monkeypatch.setattr("cda_plugin.calibration.mixing.matrix._RANK", 10)
     whole = cda.fit_calibration(logits, labels, multi_label=multi_label)
     monkeypatch.setattr("cda_plugin.calibration.mixing.matrix._FACTORS_ABOVE", 40)
-    cda.fit_calibration(logits, labels, multi_label=multi_label).save(tmp_path)
+    fitted = cda.fit_calibration(logits, labels, multi_label=multi_label)
+    fitted.save(tmp_path)
     thin = cda.Calibration.load(tmp_path)
+    assert safetensors.torch.save(fitted.state_dict()) == safetensors.torch.save(thin.state_dict())
     assert (whole.mixing.shape, thin.mixing.shape, thin.basis.shape) == ((50, 50), (50, 10), (50, 10))
     assert_close(thin.mixing @ thin.basis.T + thin.diagonal.diag(), whole.mixing)
     logits[::3, 7] = -torch.inf

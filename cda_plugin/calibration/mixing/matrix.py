@@ -196,6 +196,6 @@ class _Rows:
         diagonal = own / self.calibration.temperature
         if self.scores.classes > _FACTORS_ABOVE:
             return self.calibration.replace(bias=bias, mixing=weight.T, basis=self.basis, diagonal=diagonal)
-        mixing = weight.T.contiguous() if self.basis is None else weight.T @ self.basis.T
+        mixing = weight.T if self.basis is None else weight.T @ self.basis.T
         mixing.diagonal().add_(diagonal)
         return self.calibration.replace(bias=bias, mixing=mixing)
