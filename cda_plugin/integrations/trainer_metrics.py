@@ -5,21 +5,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.errors import InputError
+from .._core.errors import InputError, check_choice
 from .._core.tensors import ArrayLike, as_tensor
 from ..metrics import summary
 from ..metrics.sums import Options
 from ..task.amounts import checked_counts
+from ..task.priors import Prior
 
 
 class TrainerMetrics:
     """Gives the Trainer `metrics.summary` with these options, with or without `batch_eval_metrics`."""
 
-    def __init__(self, class_counts: ArrayLike = None, *, multi_label: bool | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        class_counts: ArrayLike = None,
+        *,
+        multi_label: bool | None = None,
+        target_prior: Prior = None,
+        **options: Any,
+    ) -> None:
         Options(**options)  # a wrong option fails now, not after the first epoch
+        if isinstance(target_prior, str):
+            check_choice("target_prior", target_prior, ["uniform"])
         self.options = {
             "class_counts": None if class_counts is None else checked_counts(class_counts),
             "multi_label": multi_label,
+            "target_prior": target_prior,
             **options,
         }
         self._batches: list[tuple[Tensor, Tensor]] = []

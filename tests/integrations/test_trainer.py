@@ -165,3 +165,10 @@ def test_several_gpus_without_a_launcher_give_the_gradient_of_one_batch(loss, av
         return torch.nn.utils.parameters_to_vector(model.parameters())
 
     assert_close(weights(2), weights(1), atol=1e-6, rtol=0)
+
+
+def test_metrics_are_weighed_to_a_target_prior():
+    logits, labels = torch.eye(3)[[0, 0, 0, 0, 2]], torch.tensor([0, 0, 0, 1, 2])
+    assert cda.TrainerMetrics(target_prior="uniform")((logits, labels))["accuracy"] == pytest.approx(2 / 3)
+    with pytest.raises(cda.InputError, match="uniform"):
+        cda.TrainerMetrics(target_prior="balanced")
