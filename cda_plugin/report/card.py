@@ -35,7 +35,7 @@ def with_results(card: Card, report: Report) -> Card:
             dataset_type=facts["dataset"],
             dataset_name=facts["dataset"],
             metric_type=name,
-            metric_name=metric.title,
+            metric_name=metric.title + ", weighed to the target prior" * facts["rows_weighed"],
             metric_value=after[name],
         )
         for name, metric in METRICS.items()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from support.commands import reported
 from support.data import calibrated_logits
 
@@ -48,3 +49,11 @@ def test_rows_that_are_uneven_by_luck_are_not_shown_beside_equal_classes(calibra
     fitted = classes(2000, EVEN, 0)
     assert fitted[1].bincount().max() > 1.15 * fitted[1].bincount().min()
     assert calibrated(fitted, classes(600, EVEN, 1))["priors"] == {}
+
+
+@pytest.mark.parametrize(("prior", "title"), [(None, "Accuracy"), ("8,1,1", "Accuracy, weighed to the target prior")])
+def test_the_cards_index_says_where_its_figures_are_weighed(image_folder, model_folder, tmp_path, prior, title):
+    options = ["--model", model_folder, "--dataset", image_folder, *(["--target-prior", prior] if prior else [])]
+    reported("calibrate", tmp_path / "out", *options)
+    results = ModelCard.load(tmp_path / "out/model/README.md").data.eval_results
+    assert {each.metric_type: each.metric_name for each in results}["accuracy"] == title
