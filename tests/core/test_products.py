@@ -49,11 +49,14 @@ def test_a_map_uses_onednn_and_keeps_its_derivatives():
 @pytest.mark.filterwarnings("ignore")
 def test_an_exported_graph_has_no_kernel_of_one_machine():
     class Mapped(torch.nn.Module):
-        calibration = mixing_map()
+        def __init__(self):
+            super().__init__()
+            self.calibration = mixing_map()
 
         def forward(self, logits):
             return self.calibration(logits)
 
     with preferring_onednn(), torch.no_grad():
-        graphs = [export(Mapped(), (torch.randn(9, 6),)).graph for export in (torch.export.export, torch.jit.trace)]
+        given = Mapped(), (torch.randn(9, 6),)
+        graphs = torch.export.export(*given).graph, torch.jit.trace(*given).inlined_graph
     assert all("linear" in str(graph) and "mkldnn" not in str(graph) for graph in graphs)
