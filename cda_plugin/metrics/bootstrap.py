@@ -14,7 +14,7 @@ from ..task.priors import Prior
 from .binning import Weights
 from .bounds import Estimate, Interval, repetition, z_score
 from .perfect import on_drawn_labels
-from .summaries import checked_rows, defined_values, summarise, sums_and_entries
+from .summaries import checked_rows, defined_values, evaluated, summarise, sums_and_entries
 from .sums import Options, Sums
 
 RESAMPLES, MAX_RESAMPLES = 200, 100_000
@@ -96,7 +96,8 @@ def estimates(
     if not 2 <= resamples <= MAX_RESAMPLES:
         raise InputError(f"resamples is {resamples}. Pass a number from 2 to {MAX_RESAMPLES:,}.")
     generator, rows, weights = np.random.default_rng(seed), scores.rows, Weights.of(scores, prior)
-    values, parts = defined_values(summarise(scores, options, weights)), []
+    weighed, entries = sums_and_entries(scores, options, weights)
+    values, parts = defined_values(evaluated(weighed, entries)), []
     images = rows if groups is None else int(groups.max()) + 1
     step = max(1, min(_VALUES_AT_A_TIME // max(rows, scores.classes * options.n_bins), 256))
     for start in range(-1, resamples, step):  # the rows as they are come first, to show what the levels change
@@ -110,7 +111,7 @@ def estimates(
         parts.append(summarise(scores, options, resampling))
     found = {key: torch.cat([part[key] for part in parts]) for key in values}
     perfect = on_drawn_labels(scores, prior, options, seed, groups)
-    sums, entries = sums_and_entries(scores, options, Weights(rows))
+    sums = replace(weighed, weights=Weights(rows))
     evenness = 1 / (_mean_square(weights, sums) * repetition(groups))
     return {
         key: Estimate(
@@ -119,6 +120,7 @@ def estimates(
             (found[key][1:] + (values[key] - found[key][0])).cpu().numpy(),
             max(float(metric.support(sums, members)) * evenness, 1e-3),
             perfect[key].cpu().numpy() if key in perfect else None,
+            float(metric.unseen(weighed, members)) if metric.unseen else 0,
         )
         for key, (metric, members) in entries.items()
         if key in values

@@ -45,6 +45,7 @@ class Estimate:
         resampled: Its value on each resample, or NaN.
         support: The rows that it rests on, which bound what can be known where resamples all agree.
         if_calibrated: For a gap, its value on each set of labels drawn from the probabilities themselves.
+        unseen_variance: For a share, what its resamples leave out.
     """
 
     kind: str
@@ -52,6 +53,7 @@ class Estimate:
     resampled: np.ndarray
     support: float
     if_calibrated: np.ndarray | None = None
+    unseen_variance: float = 0
 
     def interval(self, z: float) -> Interval:
         value, low, high = self._without_bias(z)
@@ -95,7 +97,7 @@ class Estimate:
 
     def _of_share(self, z: float) -> tuple[float, float]:
         """Wilson's, for the number of rows that has this spread."""
-        variance, share = self._moments()[1], min(max(self.value, 0), 1)
+        variance, share = self._moments()[1] + self.unseen_variance, min(max(self.value, 0), 1)
         telling = variance > 1e-14 and 1e-9 < share < 1 - 1e-9
         return wilson(share, share * (1 - share) / variance / (1 + 3 / self.support) if telling else self.support, z)
 

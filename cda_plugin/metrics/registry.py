@@ -30,6 +30,7 @@ class Metric:
         kind: What its interval must allow for. A "share" lies in 0 to 1, a "loss" is a mean with a long upper
             tail, and a "gap" is a calibration error, which luck inflates. Even a perfect model has a "lasting gap".
         support: The rows that it rests on.
+        unseen: A variance that resampling cannot show.
         needs: What the passes over the scores must gather for it, and "counts" if it needs class counts.
         by_group: The tasks for which the summary also gives it by frequency group.
         slow_for: The task for which the summary leaves it out, above two classes.
@@ -47,6 +48,7 @@ class Metric:
     slow_for: str | None = None
     percent: bool = False
     higher_is_better: bool = False
+    unseen: Formula | None = None
 
     def formula(self, scores: Scores) -> Formula | None:
         return self.sigmoid if scores.multi_label else self.softmax
@@ -122,6 +124,19 @@ def _predicted_by_label(sums: Sums, members: Members) -> Tensor:
     """
     predicted = sums.tally.predicted[members]
     return torch.maximum(predicted.mean(0), predicted.sum(0).sqrt())
+
+
+def _one_more_answer(sums: Sums, members: Members) -> Tensor:
+    """What a right and a wrong answer would do to each weighed tag's precision. The heavier kind may be missing."""
+    tally, tags = sums.tally, sums.weights.tags
+    if tags is None:
+        return tally.right.new_zeros(1)
+    moved = (
+        (tally.right + tags.present) / (tally.predicted + tags.present),
+        tally.right / (tally.predicted + tags.absent),
+    )
+    squares = (torch.stack(moved) - tally.score("precision")).square().sum(0)[members]
+    return squares.mean(0) / len(squares)
 
 
 def _entries(sums: Sums, members: Members) -> Tensor:
@@ -224,6 +239,7 @@ _ENTRIES = [
             f"{meaning}, {over}.", "share", None, partial(_averaged, average, score),
             _positives if score != "precision" else _predicted if average == "micro" else _predicted_by_label,
             by_group=("sigmoid",), percent=True, higher_is_better=True,
+            unseen=_one_more_answer if (average, score) == ("macro", "precision") else None,
         )
         for average, over in _AVERAGES.items()
         for score, meaning in _DECISION_SCORES.items()
