@@ -100,7 +100,9 @@ def large(scratch: Path) -> None:
     rows = (
         row("common tags", *tag_logits(40_000, 40, 1, -3)),
         row("rare tags", *tag_logits(20_000, 500)),
+        row("more rare tags", *tag_logits(10_000, 9000)),
         row("related classes", *related_logits(50_000, 1000)),
+        row("more related classes", *related_logits(24_426, 8142)),
     )
     print_table("`cda calibrate --predictions`", ["Logits", "Time", "Peak memory"], rows)
 
