@@ -4,7 +4,6 @@ python recipes/benchmarks/jobs.py [--parts forward saved large training] [--mode
 """
 
 import argparse
-import os
 import statistics
 import subprocess
 import sys
@@ -24,6 +23,10 @@ from timm.data import ImageNetInfo
 LOOPS = Path(__file__).with_name("loops.py")
 CDA = ("-m", "cda_plugin")
 MODELS = ("timm/resnet50.a1_in1k=5000", "google/vit-base-patch16-224=600", "timm/convnext_tiny.fb_in1k=1500")
+# A process inherits its parent's peak memory, so a small one starts the command.
+PEAK_OF_CHILD = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def python(*arguments: object) -> str:
@@ -90,12 +93,10 @@ def saved(scratch: Path, runs: int) -> None:
 def large(scratch: Path) -> None:
     def row(title: str, logits: torch.Tensor, labels: torch.Tensor, counts: torch.Tensor) -> list[str]:
         np.savez(scratch / "logits.npz", logits=logits, labels=labels, class_counts=counts)
-        command = [sys.executable, *CDA, "calibrate", "--predictions", scratch / "logits.npz", "--output"]
-        start, process = time.perf_counter(), subprocess.Popen([*command, scratch / title], stdout=subprocess.DEVNULL)
-        _, failed, usage = os.wait4(process.pid, 0)
-        assert not failed
+        command = [*CDA, "calibrate", "--predictions", scratch / "logits.npz", "--output", scratch / title]
+        start, peak = time.perf_counter(), int(python("-c", PEAK_OF_CHILD, sys.executable, *command))
         size = f"{len(logits):,} x {logits.shape[1]:,}, {title}"
-        return [size, written(time.perf_counter() - start), f"{usage.ru_maxrss / 1e6:.1f} GB"]  # Linux counts in kB
+        return [size, written(time.perf_counter() - start), f"{peak / 1e6:.1f} GB"]  # Linux counts in kB
 
     rows = (
         row("common tags", *tag_logits(40_000, 40, 1, -3)),
