@@ -57,8 +57,10 @@ def _of_block(
     block: Tensor, hit_rows: Tensor, hit_columns: Tensor, weights: Weights, labelled: Tensor | None
 ) -> Tensor:
     rows, classes = block.shape
-    ranked, order = weights.sort_(transposed(block))
-    own_scores = block[hit_rows, hit_columns]
+    keys, own_scores = transposed(block), block[hit_rows, hit_columns]
+    if weights.matrix is None:  # ties speed a sort up, but slow down one that keeps the order
+        _tie_below_positives_(keys, hit_columns, own_scores)
+    ranked, order = weights.sort_(keys)
     # Where each positive's run of ties begins, counting through the sorted classes end to end.
     places = hit_columns * rows + _count_below(ranked, hit_columns, own_scores)
     by_place = argsort(places)
@@ -91,6 +93,13 @@ def _of_block(
         negatives = labelled - positives
         found.append(1 - above / (positives * negatives.where(negatives > 1e-4 * positives.clamp(max=1), torch.nan)))
     return torch.stack(found, 1)
+
+
+def _tie_below_positives_(keys: Tensor, columns: Tensor, own_scores: Tensor) -> None:
+    """The order of the scores below all of a class's positives changes nothing."""
+    limits = torch.finfo(keys.dtype)
+    lowest = keys.new_full([len(keys)], limits.max).scatter_reduce_(0, columns, own_scores, "amin")
+    keys.clamp_(min=(lowest - lowest.abs() / 1024 - limits.tiny)[:, None])
 
 
 def _count_below(ranked: Tensor, columns: Tensor, values: Tensor, right: bool = False) -> Tensor:
