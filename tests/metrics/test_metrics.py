@@ -293,7 +293,7 @@ def test_a_tie_goes_to_the_first_class_in_large_inputs_too():
 def test_scores_just_below_the_lowest_positive_stay_below_it(lowest):
     lowest, labels = np.float32(lowest), np.zeros((600, 2), int)
     logits = np.full((600, 2), np.nextafter(lowest, np.float32(-np.inf)))
-    logits[:3], logits[3:300], labels[0] = lowest, -np.inf, 1
+    logits[:3], logits[3:300], labels[1] = lowest, -np.inf, 1
     rows = {"logits": logits, "labels": labels, "multi_label": True}
     assert metrics.mean_average_precision(**rows) == pytest.approx(1 / 3)
     assert metrics.auroc(**rows) == pytest.approx(598 / 599)
