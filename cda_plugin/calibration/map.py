@@ -159,9 +159,9 @@ class Calibration(nn.Module):
         features = torch.where(logits > MASKED, features, 0)
         with without_autocast(logits.device):
             if self.basis is not None and self.diagonal is not None:
-                mapped = torch.addcmul(mapped, features, self.diagonal.to(logits))
-                features = products.linear(features, self.basis.to(logits).T)
-            return mapped + products.linear(features, self.mixing.to(logits))
+                mapped = torch.addcmul(mapped, features, _like(logits, self.diagonal))
+                features = products.linear(features, _like(logits, self.basis).T)
+            return mapped + products.linear(features, _like(logits, self.mixing))
 
     def probabilities(self, logits: ArrayLike) -> Tensor:
         """The calibrated probabilities: a softmax, or a sigmoid for a multi-label calibration."""
@@ -243,6 +243,10 @@ class Calibration(nn.Module):
     def extra_repr(self) -> str:
         low, high = self.temperature.aminmax()
         return f"method={self.method!r}, classes={self.num_classes}, temperature={low:.4g} to {high:.4g}"
+
+
+def _like(logits: Tensor, array: Tensor) -> Tensor:
+    return array.to(logits.device).to(logits.dtype)  # Apple's GPUs refuse both steps at once
 
 
 def _checked(values: ArrayLike, name: str, shape: tuple[int, ...], like: Tensor) -> Tensor:

@@ -134,8 +134,7 @@ def summary_of(answers: Answers, names: Collection[str] | None = None) -> dict[s
 def _report(
     facts: dict[str, Any], sides: dict[str, Answers], priors: dict[str, Any], calibration: Calibration | None
 ) -> Report:
-    seed = facts["seed"]
-    found = [estimates(*each.checked, each.deciding, seed=seed, groups=each.groups) for each in sides.values()]
+    found = [estimates(*each.checked, each.deciding, seed=facts["seed"], groups=each.groups) for each in sides.values()]
     views = [_view(title, answers, each) for (title, answers), each in zip(sides.items(), found, strict=True)]
     *_, last = sides.values()
     names, counts = list(last.rows.task.names), last.options.class_counts

@@ -88,7 +88,8 @@ def weighed_tags(tags, device):
 
 def factors(device):
     matrix = {"mixing": LOGITS[:5, :2], "basis": LOGITS[5:10, :2] / 50, "diagonal": LOGITS[10] / 50}
-    return cda.Calibration(torch.ones(5), **matrix).probabilities(LOGITS.to(device))
+    calibration = cda.Calibration(torch.ones(5), **matrix).to(device)
+    return calibration.probabilities(LOGITS.to(device)), calibration.linear(LOGITS.double())  # as a fold calls it
 
 
 def wrapper(form, device):
