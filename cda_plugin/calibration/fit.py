@@ -13,7 +13,7 @@ from .._core.scores import MASKED, Scores
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, without_bookkeeping
 from ..task import Labels, Predictions, Task
 from ..task.amounts import checked_counts, keyed_amounts, names_in
-from ..task.priors import Prior, checked_prior
+from ..task.priors import Prior, check_prior_name, checked_prior
 from .likelihood import Likelihood
 from .map import Calibration
 from .methods import METHODS, Problem, usable_methods
@@ -46,8 +46,7 @@ class FitOptions:
             )
         if self.class_counts is not None:
             keyed_amounts(self.class_counts, "class_counts")
-        if isinstance(self.target_prior, str):
-            check_choice("target_prior", self.target_prior, ["uniform"])
+        check_prior_name(self.target_prior)
         if self.gamma != "fit" and not (isinstance(self.gamma, int | float) and math.isfinite(self.gamma)):
             raise InputError(f"gamma is {self.gamma!r}. Pass a finite number, or 'fit'.")
 

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.errors import InputError, check_choice
+from .._core.errors import InputError
 from .._core.tensors import ArrayLike, as_tensor
 from ..metrics import summary
 from ..metrics.sums import Options
 from ..task.amounts import checked_counts
-from ..task.priors import Prior
+from ..task.priors import Prior, check_prior_name
 
 
 class TrainerMetrics:
@@ -25,8 +25,7 @@ class TrainerMetrics:
         **options: Any,
     ) -> None:
         Options(**options)  # a wrong option fails now, not after the first epoch
-        if isinstance(target_prior, str):
-            check_choice("target_prior", target_prior, ["uniform"])
+        check_prior_name(target_prior)
         self.options = {
             "class_counts": None if class_counts is None else checked_counts(class_counts),
             "multi_label": multi_label,

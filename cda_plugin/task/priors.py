@@ -16,10 +16,16 @@ NO_SHARE = 1e-12
 """Stands for a share of 0, which would need an infinite bias that no last layer can hold."""
 
 
-def checked_prior(prior: Prior, task: Task) -> Tensor:
-    """Class shares that sum to 1, or for a multi-label model each label's positive rate."""
+def check_prior_name(prior: Prior) -> None:
+    """What can be refused before the classes are known."""
     if isinstance(prior, str):
         check_choice("target_prior", prior, ["uniform"])
+
+
+def checked_prior(prior: Prior, task: Task) -> Tensor:
+    """Class shares that sum to 1, or for a multi-label model each label's positive rate."""
+    check_prior_name(prior)
+    if isinstance(prior, str):
         if task.multi_label and task.classes > 1:
             raise InputError(
                 "target_prior 'uniform' has no meaning for a multi-label model. "
