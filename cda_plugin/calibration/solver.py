@@ -130,8 +130,7 @@ class Solver:
 
     def _inverse_curvature_times(self, vector: np.ndarray, widths: Widths) -> np.ndarray:
         pairs, weights = [], []
-        # Sigmoids do not interact, so their arrow is exact, and what earlier steps showed is only out of date.
-        if self._history and not self.likelihood.scores.multi_label:
+        if self._history:
             steps, changes = np.array(self._history[-8:]).swapaxes(0, 1)
             changes = changes + widths.precision_times(steps)
             pairs = [each for each in zip(steps, changes, (steps * changes).sum(1), strict=True) if each[2] > 0]
@@ -151,7 +150,9 @@ class Solver:
             expansion = self.likelihood.expand(self.terms(point))
             gained = before - expansion.loss - point @ widths.precision_times(point) / 2
             if gained > 1e-4 * promised:
-                self._history.append((step, self._pulled_back(expansion.gradient - self.expansion.gradient)))
+                # Sigmoids do not interact, so their arrow is exact, and what this step showed would only go stale.
+                if not self.likelihood.scores.multi_label:
+                    self._history.append((step, self._pulled_back(expansion.gradient - self.expansion.gradient)))
                 self.point, self.expansion = point, expansion
                 return True
             # The minimum of the parabola through what was promised and what was found.
