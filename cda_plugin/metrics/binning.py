@@ -85,6 +85,9 @@ class Weights:
     def of_rows(self, rows: slice) -> "Weights":
         return self if self.matrix is None else Weights(self.rows, self.matrix[rows])
 
+    def tags_at(self, columns: Tensor | slice) -> TagWeights | None:
+        return None if self.tags is None else self.tags.at(columns)
+
     def of_entries(self, rows: Tensor, tags: Tensor | slice, present: Tensor) -> tuple["Weights", Tensor]:
         """Weights for these entries, and each one's row there. Weighed tags make every entry a row of its own."""
         if self.tags is None:

@@ -16,6 +16,7 @@ from .bounds import Estimate, Interval, repetition, z_score
 from .perfect import on_drawn_labels
 from .summaries import checked_rows, defined_values, evaluated, summarise, sums_and_entries
 from .sums import Options, Sums
+from .tag_weights import TagWeights
 
 RESAMPLES, MAX_RESAMPLES = 200, 100_000
 _VALUES_AT_A_TIME = 1 << 24
@@ -111,7 +112,7 @@ def estimates(
         parts.append(summarise(scores, options, resampling))
     found = {key: torch.cat([part[key] for part in parts]) for key in values}
     perfect = on_drawn_labels(scores, prior, options, seed, groups)
-    sums = replace(weighed, weights=Weights(rows))
+    sums = weighed if prior is None else replace(weighed, weights=Weights(rows))
     evenness = 1 / (_mean_square(weights, sums) * repetition(groups))
     return {
         key: Estimate(
@@ -131,5 +132,5 @@ def _mean_square(weights: Weights, unweighed: Sums) -> float:
     """How many weighed rows are as telling as one (Kish, 1965)."""
     if weights.tags is None:
         return 1.0 if weights.base is None else float(weights.base.square().mean())
-    (absent, present), positives, labelled = weights.tags, unweighed.tally.actual, unweighed.labelled
-    return float((absent**2 * (labelled - positives) + present**2 * positives).sum() / labelled.sum())
+    squares = TagWeights(weights.tags.absent**2, weights.tags.present**2)
+    return float(squares.total(unweighed.labelled, unweighed.tally.actual).sum() / unweighed.labelled.sum())

@@ -46,8 +46,8 @@ class ClassBlock:
     keys: Tensor
     rows: Tensor | None
 
-    def errors_of(self, scores: Scores, tags: TagWeights | None) -> Tensor:
-        return self.errors(*scores.positives_in(self.columns), tags and tags.at(self.columns))
+    def errors_of(self, scores: Scores, weights: Weights) -> Tensor:
+        return self.errors(*scores.positives_in(self.columns), weights.tags_at(self.columns))
 
     def errors(self, hit_rows: Tensor, hit_columns: Tensor, tags: TagWeights | None) -> Tensor:
         """For these positives, probability minus hits in each equal-width bin, and then the ranges' summed error."""

@@ -75,8 +75,8 @@ def precision_recall_curve(*, class_id: int | None = None, **rows: Unpack[Rows])
     else:
         labels = scores.labels[:, None] == torch.arange(scores.classes, device=scores.device)[columns]
     hits, width = flat_positions_above(labels, 0), values.shape[1]
-    if weights.tags is not None:
-        weights, width = Weights(labels.numel(), weights.tags.at(columns).of_entries(labels > 0)), 1
+    if tags := weights.tags_at(columns):
+        weights, width = Weights(labels.numel(), tags.of_entries(labels > 0)), 1
     # Negated, the highest scores come first. An unlabelled entry lies beyond them all, and is cut off.
     keys = (values.neg_().masked_fill_(labels < 0, torch.nan) if scores.has_gaps else values.neg_()).flatten()
     hit_keys, (ranked, order) = keys[hits], weights.sort_(keys)

@@ -61,7 +61,7 @@ def _with_drawn_tags(sums: Sums, seed: int, groups: Tensor | None) -> Sums:
 
     def draws(block: ClassBlock) -> Iterator[Tensor]:
         probs, width, labelled = block.probs, block.probs.shape[1], sums.labelled[block.columns]
-        if tags := sums.weights.tags and sums.weights.tags.at(block.columns):
+        if tags := sums.weights.tags_at(block.columns):
             probs = _as_sampled(probs, _odds_of(tags))
             rates = tags.rates(probs.sum(0, dtype=torch.float64)[:, None], labelled)
         for _ in range(_DRAWS):
@@ -91,7 +91,7 @@ def _twins(sums: Sums, seed: int, groups: Tensor | None) -> Iterator[Sums]:
     twins = [(each, Weights.of(each, prior)) for each in map(sums.scores.relabelled, labels)]
 
     def errors(block: ClassBlock, twin: Scores, weights: Weights) -> Tensor:
-        return (block if base is None else replace(block, weights=weights)).errors_of(twin, weights.tags)
+        return (block if base is None else replace(block, weights=weights)).errors_of(twin, weights)
 
     parts = (torch.cat([errors(block, *twin) for twin in twins], 2) for block in sums.class_blocks())
     for twin, by_class in zip(twins, joined(parts, sums.scores.classes).split(1, 2), strict=True):

@@ -28,7 +28,7 @@ def ranking_scores(scores: Scores, weights: Weights, labelled: Tensor | None = N
             return found
         if scores.has_gaps:
             block = block.masked_fill(scores.labels[:, columns] < 0, -torch.inf)
-        own = replace(weights, tags=weights.tags and weights.tags.at(columns))
+        own = replace(weights, tags=weights.tags_at(columns))
         return _of_block(block, *scores.positives_in(columns), own, None if labelled is None else labelled[columns])
 
     blocks = scores.column_blocks(_CHUNKS_IN_A_BLOCK)
@@ -82,8 +82,7 @@ def _of_block(
     relevant = weight_from(torch.searchsorted(places, levels), torch.searchsorted(places, class_ends), hit_rows)
     positives = by_class(own)
     weighed = retrieved  # AUROC does not depend on a tag's rate
-    if weights.tags is not None:
-        tags = weights.tags.at(columns)
+    if tags := weights.tags_at(columns):
         weighed, relevant = tags.total(retrieved, relevant), tags.present * relevant
     found = [by_class(relevant.div_(weighed.clamp_(min=TINY)).mul_(own)) / positives]
     if labelled is not None:

@@ -109,7 +109,7 @@ class Sums:
 
     @cached_property
     def _by_class(self) -> Tensor:
-        parts = (block.errors_of(self.scores, self.weights.tags) for block in self.class_blocks())
+        parts = (block.errors_of(self.scores, self.weights) for block in self.class_blocks())
         return joined(parts, self.scores.classes)
 
     def class_blocks(self) -> Iterator[ClassBlock]:
