@@ -33,19 +33,16 @@ def is_among(prior: Tensor, mixes: dict[str, Any]) -> bool:
     return any(mix is not None and torch.allclose(prior.cpu().float(), mix.cpu(), 0.05) for mix in mixes.values())
 
 
-def notes_on_mix(answers: Answers, calibration: Calibration | None) -> tuple[list[str], list[str]]:
-    """Warnings, and plain notes."""
-    if answers.checked[1] is not None:
-        return [], [_weighing(answers)]
+def another_mix(answers: Answers, calibration: Calibration | None) -> list[str]:
     if answers.prior is not None or calibration is None or not _have_another_mix(answers, calibration):
-        return [], []
+        return []
     return [
         "The scored rows have another class mix than the probabilities are meant for, so a right calibration can "
         "score badly on them. Calibrate with the mix that the model will meet as the target prior."
-    ], []
+    ]
 
 
-def _weighing(answers: Answers) -> str:
+def describe_weighing(answers: Answers) -> str:
     if answers.weights.tags is None:
         return "The scored rows are weighed to the class mix that the probabilities are meant for."
     counts, labelled = answers.scores.label_counts, answers.scores.labelled_rows

@@ -24,7 +24,7 @@ from ..task import HeldOut, Predictions
 from .answers import Answers
 from .classes import class_columns, class_rows
 from .decisions import scored_decisions
-from .mixes import is_among, named_prior, notes_on_mix, usual_mixes
+from .mixes import another_mix, describe_weighing, is_among, named_prior, usual_mixes
 from .results import Report, View
 from .verdict import verdict
 
@@ -150,9 +150,10 @@ def _report(
         scored_decisions(last, groups),
         {name: each.minus(found[1][name], _Z) for name, each in found[0].items() if found[1:] and name in found[1]},
     )
-    warnings, notes = notes_on_mix(last, calibration)
-    report = replace(report, verdict=verdict(report)).noting(*notes)
-    return report.warning(_one_answer(sides) + _repeats(last.rows) + warnings)
+    if last.checked[1] is not None:
+        report = report.noting(describe_weighing(last))
+    warnings = _one_answer(sides) + _repeats(last.rows) + another_mix(last, calibration)
+    return replace(report, verdict=verdict(report)).warning(warnings)
 
 
 def _repeats(rows: Predictions) -> list[str]:
