@@ -26,7 +26,7 @@ class TagWeights(NamedTuple):
 
     def total(self, of_all: Tensor, of_present: Tensor) -> Tensor:
         """The weighed sum, from plain sums over all entries and over the present ones: (tags, ..., resamples)."""
-        absent, present = (each.view(len(each), *[1] * (of_all.ndim - 2), -1) for each in self)
+        absent, present = (each.view(len(each), *[1] * (of_all.ndim - 2), each.shape[1]) for each in self)
         return absent * (of_all - of_present) + present * of_present
 
     def rates(self, positives: Tensor, labelled: Tensor) -> Tensor:

@@ -126,3 +126,16 @@ def test_a_few_heavy_positives_that_are_all_right_leave_doubt():
     found = metrics.intervals(logits=10.0 * labels - 5, labels=labels, multi_label=True, target_prior=[0.5, 0.5])
     as_good_as = 2 / (0.5**2 / 4 + 0.5**2 / 196)
     assert found["accuracy"].low == pytest.approx(as_good_as / (as_good_as + 1.96**2), abs=1e-3)
+
+
+def test_a_whole_block_of_tags_may_have_no_positive(monkeypatch):
+    monkeypatch.setattr("cda_plugin._core.scores.chunk_size", lambda _: 16)
+    logits, labels = np.random.default_rng(0).normal(size=(200, 40)), np.zeros((200, 40), int)
+    labels[:, :4] = shifted(200)["labels"]
+    rates = np.resize(RATES, 40)
+    found = metrics.intervals(logits=logits, labels=labels, multi_label=True, target_prior=rates, resamples=20)
+    each = [
+        sk.average_precision_score(hot, probs, sample_weight=weights)
+        for hot, probs, weights in columns({"logits": logits, "labels": labels})
+    ]
+    assert found["mean_average_precision"].value == pytest.approx(np.mean(each))
