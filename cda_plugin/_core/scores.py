@@ -18,6 +18,12 @@ _NARROW = 16
 _SAMPLED_ABOVE, _SAMPLE_STRIDE = 1 << 21, 16
 
 
+def row_means(logits: Tensor) -> Tensor:
+    """The mean of each row, leaving out classes that are masked."""
+    present = logits > MASKED
+    return torch.where(present, logits, 0).sum(-1, keepdim=True) / present.sum(-1, True, dtype=torch.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Scores:
     """Logits or probabilities of shape (rows, classes), with class ids (rows,) or multi-hot labels.
@@ -128,6 +134,11 @@ class Scores:
         """Each row's largest score, or NaN if it holds one."""
         top = cast(self._maxima[0] if self.is_narrow else self.values.amax(1), self.dtype)
         return top if self.kept is None else top[self.kept]
+
+    @cached_property
+    def means(self) -> Tensor:
+        """Each row's mean logit, or NaN if all its classes are masked."""
+        return self.per_row(lambda _, chunk: [row_means(chunk)[:, 0] if self.has_masks else chunk.mean(1)])[0]
 
     @cached_property
     def positives(self) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from .likelihood import Likelihood
 from .map import Calibration
 from .methods import METHODS, Problem, usable_methods
 from .mixing import with_mixing
+from .outliers import with_outliers_shrunk
 from .priors import calibration_prior
 from .repeats import grouped
 
@@ -75,6 +76,7 @@ def fit_with_weights(
     method, counts = METHODS[options.method], options.class_counts
     distinct = grouped(predictions).distinct if method.mixes else None
     scores = (predictions if distinct is None else predictions.take(distinct)).scores
+    scores = _without_extremes(scores) if method.shrinks_outliers else scores
     prior, unobserved = calibration_prior(scores, counts, method.follows_labels)
     likelihood = Likelihood(scores, options.center and not scores.multi_label, unobserved)
     with without_autocast(scores.device), without_bookkeeping(scores.values):
@@ -152,6 +154,16 @@ def given_predictions(
     if not torch.is_tensor(labels) and isinstance(labels, Iterable) and isinstance(next(iter(labels), None), str):
         labels = Labels.of(labels).in_task(task)
     return Predictions(values, as_tensor(labels, "labels"), task)
+
+
+def _without_extremes(scores: Scores) -> Scores:
+    shrunk, outliers = with_outliers_shrunk(scores)
+    if outliers:
+        warn(
+            f"The logits of {outliers:,} of the {scores.rows:,} calibration rows dwarf the others', and were scaled "
+            "down for the fit. Check those images, and the model's answers on them."
+        )
+    return shrunk
 
 
 def _check_labels_possible(scores: Scores) -> None:

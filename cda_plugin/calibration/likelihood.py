@@ -10,7 +10,6 @@ from torch import Tensor
 
 from .._core.kernels import LOG2_E, column_sums, rows_of, sigmoid_nll
 from .._core.scores import MASKED, Scores
-from .map import row_means
 
 Chunk = tuple[slice, Tensor, Tensor | None, list[Tensor]]
 
@@ -34,11 +33,6 @@ class Likelihood:
     """Classes that the rows leave out. Their absence says nothing, so the softmax runs over the others."""
 
     @cached_property
-    def _row_means(self) -> Tensor:
-        means = row_means if self.scores.has_masks else lambda chunk: chunk.mean(1)
-        return self.scores.per_row(lambda _, chunk: [means(chunk).flatten()])[0][:, None]
-
-    @cached_property
     def _workspace(self) -> Tensor:
         """Reused by every chunk of every pass, since fresh memory costs more than the arithmetic."""
         scores = self.scores
@@ -59,7 +53,7 @@ class Likelihood:
             centred, *spare = self._workspace[:, : len(logits)]
             mask = logits <= MASKED if self.scores.has_masks else None
             if self.center:
-                logits = torch.sub(logits, self._row_means[rows], out=centred)
+                logits = torch.sub(logits, self.scores.means[rows, None], out=centred)
             yield rows, logits if mask is None else logits.masked_fill(mask, 0), mask, spare
 
     def expand(self, terms: np.ndarray) -> Expansion:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .._core import products
 from .._core.errors import InputError, explained
 from .._core.kernels import chunk_size, joined
-from .._core.scores import MASKED
+from .._core.scores import MASKED, row_means
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
 from ..task import Task
@@ -24,12 +24,6 @@ _ARRAYS = (*_MAP, "prior", "class_counts", "label_counts", "fitted_rows")
 _SETTINGS = ("method", "center", "prior_source", "fingerprint")
 _ROWS_TO_MULTIPLY = 512
 """Enough to pay for reading a large matrix."""
-
-
-def row_means(logits: Tensor) -> Tensor:
-    """The mean of each row, leaving out classes that are masked."""
-    present = logits > MASKED
-    return torch.where(present, logits, 0).sum(-1, keepdim=True) / present.sum(-1, True, dtype=torch.int32)
 
 
 def centred(logits: Tensor) -> Tensor:

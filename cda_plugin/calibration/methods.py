@@ -123,13 +123,15 @@ class Method:
     """Free biases aim at the labels' own shares, noise included."""
     mixes: bool = False
     """Whether a matrix is added where the rows support one."""
+    shrinks_outliers: bool = False
+    """The published methods minimise the NLL of the logits as they are."""
 
 
 METHODS = {
     method.name: method
     for method in (
-        Method("auto", per_class, mixes=True),
-        Method("per-class", per_class),
+        Method("auto", per_class, mixes=True, shrinks_outliers=True),
+        Method("per-class", per_class, shrinks_outliers=True),
         Method("ts", ts, has_bias=False),
         Method("cda-ts", cda_ts, needs_counts=True, has_bias=False),
         Method("logit-adjust", logit_adjust, needs_counts=True, serves_sigmoids=False),

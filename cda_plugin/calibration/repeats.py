@@ -19,6 +19,7 @@ from .._core.kernels import first_rows
 from .._core.scores import MASKED, Scores
 from .._core.tensors import without_autocast
 from ..task import Predictions
+from .outliers import with_outliers_shrunk
 
 TWINS = 0.1
 """For the test, a pair's cosine must lie this share of the way from what luck gives to 1."""
@@ -54,6 +55,7 @@ def find_groups(scores: Scores) -> Tensor:
     groups = torch.arange(len(scores.values))
     if scores.rows < _FEWEST_ROWS or scores.classes < _COPIED_COLUMNS:
         return groups
+    scores = with_outliers_shrunk(scores)[0]
     rows = groups.clone() if scores.kept is None else scores.kept.cpu()
     classes = rarest_labels(scores.labels).cpu()
     parts = rows[classes.argsort(stable=True)].split(classes.unique(return_counts=True)[1].tolist())
