@@ -13,19 +13,18 @@ from .._core.scores import MASKED, Scores
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, without_bookkeeping
 from ..task import Labels, Predictions, Task
 from ..task.amounts import checked_counts, keyed_amounts, names_in
-from ..task.priors import Prior, check_prior_name, checked_prior
+from ..task.priors import NO_SHARE, Prior, check_prior_name, checked_prior
 from .likelihood import Likelihood
 from .map import Calibration
-from .methods import METHODS, Problem, usable_methods
+from .methods import METHODS, Problem, ts, usable_methods
 from .mixing import with_mixing
-from .outliers import with_outliers_shrunk
 from .priors import calibration_prior
+from .rates import ENOUGH_POSITIVES, with_fitted_rates
 from .repeats import grouped
+from .screening import Screened
 
 # A class whose fitted scale is not positive gets this share of the largest, so its temperature is finite.
 _SMALLEST_SCALE = 1e-4
-# No row can vouch for what a matrix does to classes that were left out, so it needs nearly all of them.
-_MOST_UNOBSERVED = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +75,32 @@ def fit_with_weights(
     method, counts = METHODS[options.method], options.class_counts
     distinct = grouped(predictions).distinct if method.mixes else None
     scores = (predictions if distinct is None else predictions.take(distinct)).scores
-    scores = _without_extremes(scores) if method.shrinks_outliers else scores
-    prior, unobserved = calibration_prior(scores, counts, method.follows_labels)
-    likelihood = Likelihood(scores, options.center and not scores.multi_label, unobserved)
+    rows = Screened.of(scores, predictions.task, counts, method)
+    calibration = _per_class_map(predictions, rows, options)
+    if method.mixes and rows.can_mix:
+        with without_autocast(scores.device):
+            calibration, weights = with_mixing(calibration, rows.scores, weights)
+    if distinct is not None:
+        warn(
+            f"{predictions.scores.rows - scores.rows:,} of the {predictions.scores.rows:,} calibration rows look like "
+            "copies, augmented views or frames of another. One row of each such group was fitted on."
+        )
+        change = calibration_prior(predictions.scores, counts, method.follows_labels)[0] / rows.prior
+        # More frames without a class are no more evidence that it is rare.
+        mix = change.where(scores.label_counts.cpu() > 0, 1) * calibration.prior.cpu()  # type: ignore[union-attr]
+        calibration = calibration.with_prior(mix.clamp(max=1 - 1e-6), source="calibration")
+    aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
+    return aimed, weights or []
+
+
+def _per_class_map(predictions: Predictions, rows: Screened, options: FitOptions) -> Calibration:
+    method, scores, prior = METHODS[options.method], rows.scores, rows.prior
+    likelihood = Likelihood(scores, options.center and not scores.multi_label, rows.unobserved)
+    fit_terms = ts if rows.one_outcome and method.has_bias else method.fit
     with without_autocast(scores.device), without_bookkeeping(scores.values):
-        scale, bias = method.fit(Problem(likelihood, counts, prior, options.gamma)).T
+        scale, bias = fit_terms(Problem(likelihood, options.class_counts, prior, options.gamma)).T
+    if rows.one_outcome and not scores.multi_label:  # the temperature flattens the training prior with the rest
+        prior = (float(scale.mean()) * prior.log()).softmax(0).clamp(min=NO_SHARE)
     calibration = Calibration(
         1 / scale.clip(min=_SMALLEST_SCALE * abs(scale).max()),
         bias,
@@ -88,24 +108,16 @@ def fit_with_weights(
         center=likelihood.center,
         task=predictions.task,
         prior=prior,
-        class_counts=counts,
+        class_counts=options.class_counts,
         label_counts=predictions.scores.label_counts,
         fitted_rows=predictions.row_ids,
         fingerprint=predictions.fingerprint,
     ).to(predictions.logits.device)
-    if method.mixes and (unobserved is None or unobserved.double().mean() <= _MOST_UNOBSERVED):
-        with without_autocast(scores.device):
-            calibration, weights = with_mixing(calibration, scores, weights)
-    if distinct is not None:
-        warn(
-            f"{predictions.scores.rows - scores.rows:,} of the {predictions.scores.rows:,} calibration rows look like "
-            "copies, augmented views or frames of another. One row of each such group was fitted on."
-        )
-        mix = calibration_prior(predictions.scores, counts, method.follows_labels)[0]
-        # More frames without a class are no more evidence that it is rare.
-        calibration = calibration.with_prior(mix.where(scores.label_counts.cpu() > 0, prior), source="calibration")
-    aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
-    return aimed, weights or []
+    if not scores.multi_label:
+        return calibration
+    # Only a map that pools several tags' biases knows more of a rate than that tag's own rows do.
+    enough = ENOUGH_POSITIVES if method.has_bias and scores.classes > 1 else NO_SHARE
+    return with_fitted_rates(calibration, scores, math.inf if rows.one_outcome else enough)
 
 
 def fit_calibration(
@@ -154,16 +166,6 @@ def given_predictions(
     if not torch.is_tensor(labels) and isinstance(labels, Iterable) and isinstance(next(iter(labels), None), str):
         labels = Labels.of(labels).in_task(task)
     return Predictions(values, as_tensor(labels, "labels"), task)
-
-
-def _without_extremes(scores: Scores) -> Scores:
-    shrunk, outliers = with_outliers_shrunk(scores)
-    if outliers:
-        warn(
-            f"The logits of {outliers:,} of the {scores.rows:,} calibration rows dwarf the others', and were scaled "
-            "down for the fit. Check those images, and the model's answers on them."
-        )
-    return shrunk
 
 
 def _check_labels_possible(scores: Scores) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from .._core.scores import Scores
 from ..task.amounts import log_counts
 from .evidence import posterior_mean
+from .rates import seen_rates
 
 # The odds, in nats, by which "these classes were left out" must beat "these classes are rare".
 _BEYOND_LUCK = math.log(100)
@@ -21,14 +22,14 @@ def calibration_prior(scores: Scores, class_counts: Tensor | None, as_seen: bool
     Classes that are absent beyond luck were not observed: they get the shares that the others' trend gives
     them. `as_seen` keeps the labels' own shares, noise included, as free biases do.
     """
-    seen = scores.label_counts.cpu().double()
     if scores.multi_label:
-        rows = scores.labelled_rows.cpu().clamp(min=1)
-        return seen.clamp(min=0.5).minimum(rows - 0.5) / rows, None
-    trend = None if class_counts is None else log_counts(class_counts)
-    shares, evidence = _smoothed(seen, trend, torch.ones_like(seen, dtype=torch.bool))
+        return seen_rates(scores, class_counts)
+    seen, trend = scores.label_counts.cpu().double(), None if class_counts is None else log_counts(class_counts)
     present, unobserved = seen > 0, None
-    if 1 < present.sum() < len(seen):
+    if has_one_outcome(scores):  # no bias can be fitted, so the model stays meant for its training rows
+        return (torch.zeros_like(seen) if trend is None else trend).softmax(0), ~present
+    shares, evidence = _smoothed(seen, trend, torch.ones_like(seen, dtype=torch.bool))
+    if not present.all():
         # A class that was left out is not taken to be commoner than any that was seen.
         within = None if trend is None else trend.clamp(max=trend[present].max())
         extended, without = _smoothed(seen, within, present)
@@ -37,6 +38,13 @@ def calibration_prior(scores: Scores, class_counts: Tensor | None, as_seen: bool
     if as_seen:
         shares = torch.where(present, seen, 0.5 if unobserved is None else shares * seen.sum() / shares[present].sum())
     return shares / shares.sum(), unobserved
+
+
+def has_one_outcome(scores: Scores) -> bool:
+    """Whether all rows are of one class, or all tags absent or all present. Such rows say nothing of a bias."""
+    if scores.multi_label:
+        return int(scores.label_counts.sum()) in (0, int(scores.labelled_rows.sum()))
+    return int(scores.label_counts.count_nonzero()) == 1
 
 
 def _cost_of_naming(present: Tensor, trend: Tensor | None) -> float:

@@ -1,0 +1,94 @@
+"""Calibration rows that lack what a fit needs, and the rates that a fit on few positives is meant for."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.data import calibrated_logits, entangled_logits
+
+import cda_plugin as cda
+
+RATES = torch.logspace(-0.7, -2.7, 80)
+BIASED = ["auto", "per-class", "bcts", "vector"]
+
+
+def tags(rows, seed=0, rates=RATES):
+    """Logits that are calibrated at these rates, and their labels."""
+    generator = torch.Generator().manual_seed(seed)
+    labels = rates.expand(rows, -1).bernoulli(generator=generator)
+    return 2 * torch.randn(labels.shape, generator=generator) + 4 * labels - 2 + rates.logit(), labels
+
+
+def bce(logits, labels):
+    return F.binary_cross_entropy_with_logits(logits, labels)
+
+
+@pytest.mark.parametrize("method", BIASED)
+@pytest.mark.parametrize("classes", [2, 5])
+def test_rows_of_the_rarest_class_alone_do_not_ruin_the_model(method, classes):
+    counts, (truth, labels) = torch.logspace(3, 1.5, classes), calibrated_logits(6000, classes)
+    logits, rare = 1.5 * (truth + counts.log()), labels == classes - 1
+    with pytest.warns(cda.CalibrationWarning, match=f"Every calibration row is of the class 'LABEL_{classes - 1}'"):
+        found = cda.fit_calibration(logits[rare], labels[rare], counts, method)
+    assert torch.equal(found(logits).argmax(1), logits.argmax(1))
+    aimed = found.with_prior("uniform")(logits)
+    assert cda.metrics.accuracy(logits=aimed, labels=labels) > cda.metrics.accuracy(logits=logits, labels=labels) + 0.05
+
+
+@pytest.mark.parametrize("method", BIASED)
+@pytest.mark.parametrize(
+    ("outputs", "outcome", "said"), [(1, 0, "'not LABEL_0'"), (1, 1, "'LABEL_0'"), (3, 0, "no tag")]
+)
+def test_sigmoids_with_one_outcome_keep_their_answers(method, outputs, outcome, said):
+    logits, labels = tags(4000, rates=torch.full([outputs], 0.5))
+    kept = (labels == outcome).all(1)
+    with pytest.warns(cda.CalibrationWarning, match=said):
+        found = cda.fit_calibration(logits[kept], labels[kept], method=method, multi_label=True)
+    assert torch.equal(found(logits) > 0, logits > 0)
+    assert bce(found.with_prior([0.5] * outputs)(logits), labels) < 0.7
+
+
+@pytest.mark.parametrize("method", BIASED)
+def test_common_tags_that_no_row_has_are_still_applied(method):
+    (logits, labels), (test_logits, test_labels), gone = tags(1500), tags(4000, seed=1), [1, 5]
+    kept = labels[:, gone].sum(1) == 0
+    with pytest.warns(cda.CalibrationWarning, match="No calibration row has 'LABEL_1', 'LABEL_5', though"):
+        found = cda.fit_calibration(2 * logits[kept], labels[kept], 5000 * RATES, method, multi_label=True)
+    for each in (found, found.with_prior(RATES)):
+        applied = each.probabilities(2 * test_logits)[:, gone].sum(0)
+        assert applied.tolist() == pytest.approx(test_labels[:, gone].sum(0).tolist(), rel=0.45)
+
+
+def test_no_matrix_learns_that_a_tag_which_was_left_out_never_applies():
+    logits, labels, _ = entangled_logits(6000, 20, multi_label=True)
+    kept = labels[:, 0] == 0
+    with pytest.warns(cda.CalibrationWarning, match="No calibration row has 'LABEL_0', though"):
+        found = cda.fit_calibration(logits[kept], labels[kept], labels.sum(0), multi_label=True)
+    assert found.mixing is None
+    assert cda.fit_calibration(logits[kept], labels[kept], multi_label=True).mixing is not None
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("rows", "drift"), [(50, 0), (400, 0), (400, 2)])
+def test_tags_that_are_absent_by_luck_or_by_a_general_drift_count_as_rare(rows, drift):
+    for seed in range(10):
+        logits, labels = tags(rows, seed, (RATES.logit() + drift * torch.randn(80)).sigmoid())
+        assert (labels.sum(0) == 0).any()
+        cda.fit_calibration(logits, labels, 5000 * RATES, "ts", multi_label=True)
+
+
+@pytest.mark.parametrize("method", ["auto", "per-class"])
+def test_aiming_at_the_true_rates_does_not_add_the_luck_of_the_rows(method):
+    (logits, labels), (test_logits, test_labels) = tags(300), tags(20_000, seed=1)
+    found = cda.fit_calibration(logits, labels, 5000 * RATES, method, RATES, multi_label=True)
+    lucky = RATES.logit() - (labels.sum(0).clamp(min=0.5) / 300).logit()
+    best = bce(test_logits, test_labels)
+    assert bce(found(test_logits), test_labels) - best < 0.4 * (bce(test_logits + lucky, test_labels) - best)
+
+
+@pytest.mark.parametrize("method", ["auto", "ts"])
+def test_a_common_tag_has_its_rows_rate_and_one_that_nobody_labelled_has_the_models(method):
+    logits, labels = tags(8000, rates=torch.tensor([0.3, 0.2, 0.002 if method == "ts" else 0.1, 0.02]))
+    labels[:, 3] = -100
+    found = cda.fit_calibration(logits, labels, method=method, multi_label=True)
+    assert found.prior[:3].tolist() == pytest.approx(labels[:, :3].mean(0).tolist(), rel=1e-5)
+    assert found.prior[3].item() == pytest.approx(found.probabilities(logits)[:, 3].mean().item(), rel=0.1)
