@@ -7,11 +7,11 @@ from torch import Tensor
 
 from .._core.kernels import column_sums
 from .._core.scores import Scores
-from ..task.priors import NO_SHARE
 from .map import Calibration
 
 ENOUGH_POSITIVES = 40
 """Where a map expects so many rows to have a tag, the rows alone give its rate."""
+_FEWEST_EXPECTED = 0.25
 _ODDS_OF_LUCK = 100
 _LEAST_SPREAD, _FEWEST_TAGS = 0.1, 3
 
@@ -40,6 +40,7 @@ def with_fitted_rates(calibration: Calibration, scores: Scores, enough_positives
     assert calibration.prior is not None
     unmasked = Scores(scores.values, scores.labels[:, 0], kept=scores.kept)  # an unlabelled entry has a forecast too
     total = sum(column_sums(calibration(chunk).sigmoid_()).double() for _, chunk in unmasked.chunks())
-    own = (torch.as_tensor(total).cpu() / scores.rows).clamp(NO_SHARE, 1 - 1e-6)
+    # A sharp model's mean rests on the very positives that the rows lack.
+    own = torch.as_tensor(total).cpu().clamp(_FEWEST_EXPECTED, scores.rows - _FEWEST_EXPECTED) / scores.rows
     trust = (1 - scores.labelled_rows.cpu() * own * (1 - own) / enough_positives).clamp(min=0)
     return calibration.replace(prior=calibration.prior.cpu().double().lerp(own, trust))

@@ -16,10 +16,10 @@ from torch import Tensor
 
 from .._core.checks import rarest_labels
 from .._core.kernels import first_rows
+from .._core.outliers import with_outliers_shrunk
 from .._core.scores import MASKED, Scores
 from .._core.tensors import without_autocast
 from ..task import Predictions
-from .outliers import with_outliers_shrunk
 
 TWINS = 0.1
 """For the test, a pair's cosine must lie this share of the way from what luck gives to 1."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from .._core.errors import listed, warn
+from .._core.outliers import with_outliers_shrunk
 from .._core.scores import Scores
 from ..task import Task
 from .methods import Method
-from .outliers import with_outliers_shrunk
 from .priors import calibration_prior, has_one_outcome
 
 # No row can vouch for what a matrix does to classes that were left out, so it needs nearly all of them.

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from .._core.errors import InputError, warn
+from .._core.outliers import with_outliers_shrunk
 from .._core.scores import MASKED
 from .classes import Task
 from .predictions import Predictions
@@ -87,9 +88,8 @@ class _Sample:
         columns = [0, 0] if single else classes
         (owners, rows), images = np.unique([owners[kept], rows[kept]], axis=1, return_inverse=True)
         images = images.ravel()
-        logits = torch.cat(
-            [part.logits.cpu()[rows[owners == index, None], columns].float() for index, part in enumerate(parts)]
-        )
+        values = (with_outliers_shrunk(part.scores)[0].values.cpu() for part in parts)
+        logits = torch.cat([each[rows[owners == index, None], columns].float() for index, each in enumerate(values)])
         weights = 1 / sizes.clip(max=most)[place[kept]]
         masked = logits <= MASKED
         logits.masked_fill_(masked, torch.inf).masked_fill_(masked, min(float(logits.amin()), -MASKED))
@@ -100,8 +100,10 @@ class _Sample:
         answers, shares = logits.argmax(1), torch.from_numpy(np.bincount(images, weights) / len(classes)).float()
         logits -= shares @ logits
         logits /= (shares @ logits.square()).sqrt() + 1e-12
-        # Sigmoids share no scale, so their answer is the label that stands out most.
-        answers = logits.argmax(1) if parts[0].task.multi_label else answers
+        # Sigmoids share no scale, so their answer is the label that stands out most. For a single one, that would let
+        # the luck of a few rows set the threshold by which all others are judged.
+        if parts[0].task.multi_label and not (single and sizes.min() < _FOLDS):
+            answers = logits.argmax(1)
         return cls(
             classes, labels[kept], ranks[kept] % _FOLDS, weights, logits, images, classes[answers.numpy()[images]]
         )

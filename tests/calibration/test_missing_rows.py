@@ -11,11 +11,11 @@ RATES = torch.logspace(-0.7, -2.7, 80)
 BIASED = ["auto", "per-class", "bcts", "vector"]
 
 
-def tags(rows, seed=0, rates=RATES):
+def tags(rows, seed=0, rates=RATES, skill=2):
     """Logits that are calibrated at these rates, and their labels."""
     generator = torch.Generator().manual_seed(seed)
     labels = rates.expand(rows, -1).bernoulli(generator=generator)
-    return 2 * torch.randn(labels.shape, generator=generator) + 4 * labels - 2 + rates.logit(), labels
+    return skill * (torch.randn(labels.shape, generator=generator) + skill * (labels - 0.5)) + rates.logit(), labels
 
 
 def bce(logits, labels):
@@ -83,6 +83,12 @@ def test_aiming_at_the_true_rates_does_not_add_the_luck_of_the_rows(method):
     lucky = RATES.logit() - (labels.sum(0).clamp(min=0.5) / 300).logit()
     best = bce(test_logits, test_labels)
     assert bce(found(test_logits), test_labels) - best < 0.4 * (bce(test_logits + lucky, test_labels) - best)
+
+
+def test_a_sharp_model_is_not_aimed_far_beyond_the_rates_of_tags_without_positives():
+    (logits, labels), (test_logits, test_labels) = tags(200, skill=6), tags(20_000, seed=1, skill=6)
+    found = cda.fit_calibration(logits, labels, 5000 * RATES, target_prior=RATES, multi_label=True)
+    assert bce(found(test_logits), test_labels) < 1.15 * bce(test_logits, test_labels)
 
 
 @pytest.mark.parametrize("method", ["auto", "ts"])

@@ -91,3 +91,16 @@ def test_real_models_pass_on_any_rows_and_fail_when_shuffled(shared_data, file):
 def test_a_model_that_only_favours_a_common_class_is_not_called_near_chance():
     logits, labels = calibrated_logits(600, 2)
     check(logits + torch.tensor([20.0, 0]), labels)
+
+
+def test_one_huge_row_neither_hides_an_inversion_nor_makes_a_good_model_look_like_chance():
+    logits, labels = calibrated_logits(300, 2)
+    logits[0] *= 1e4
+    check(logits.diff(), labels[:, None])
+    assert stops(-logits.diff(), labels[:, None])
+
+
+def test_one_weak_output_is_not_inverted_on_the_word_of_one_positive():
+    labels = (torch.arange(300) < 1).long()[:, None]
+    assert not any(stops(torch.randn(300, 1) + 0.5 * labels - 3, labels) for _ in range(60))
+    assert stops(3 - torch.randn(300, 1) - 6 * labels, labels)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from .._core.checks import rarest_labels
-from .._core.scores import MASKED, Scores
+from .checks import rarest_labels
+from .scores import MASKED, Scores
 
 USUAL_SHARE, TIMES_USUAL = 0.9, 3
 """A row is an outlier at so many times the usual size, which this share of the rows stay under."""
