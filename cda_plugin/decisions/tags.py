@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.checks import checked_scores
 from .._core.errors import InputError, check_choice, warn
+from .._core.kernels import flat_positions_above
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
 from ..task import Task
@@ -100,9 +101,12 @@ class _Counts:
     @classmethod
     def of(cls, scores: Scores, rates: Tensor | None) -> "_Counts":
         """Only a positive's own probability can be a best cut. The first cut applies no tag."""
-        rows, classes = scores.positives
-        own = scores.values[rows if scores.kept is None else scores.kept[rows], classes].to(scores.dtype)
-        own = own.sigmoid() if scores.are_logits else own
+
+        def positives_in(rows: slice, probs: Tensor) -> tuple[Tensor, Tensor]:
+            places = flat_positions_above(scores.labels[rows], 0)
+            return places % scores.classes, probs.take(places)  # a sigmoid of these alone could round another way
+
+        classes, own = map(torch.cat, zip(*(positives_in(*each) for each in scores.probability_chunks()), strict=True))
         cuts, most = own.unique(), min(max(_CELLS // scores.classes, _CUTS[0]), _CUTS[1])
         cuts = torch.cat([cuts[:: 1 + len(cuts) // most], cuts.new_tensor([NEVER])])
 

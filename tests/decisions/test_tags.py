@@ -127,3 +127,15 @@ def test_a_softmax_takes_its_positive_rate_from_the_target_prior(positive):
     labels = torch.tensor(order)[hot[:, 0]]
     rule = cda.fit_tag_thresholds(logits=pair, labels=labels, precision=0.8, positive=positive, target_prior=prior)
     assert torch.equal(rule(logits=pair)[:, positive], expected(logits=logits)[:, 0])
+
+
+def test_the_order_of_the_rows_does_not_matter():
+    """Torch rounds a sigmoid differently at the end of an array."""
+    for _ in range(300):
+        labels = (torch.arange(40) < 12).long()[:, None]
+        logits, order = torch.randn(40, 1) + labels - 2, torch.randperm(40)
+        first, second = (
+            cda.fit_tag_thresholds(logits=logits[rows], labels=labels[rows]).thresholds
+            for rows in (order, order.flip(0))
+        )
+        assert first.item() == pytest.approx(second.item(), abs=1e-6)
