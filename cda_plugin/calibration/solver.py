@@ -144,11 +144,10 @@ class Solver:
 
     def _advance(self, step: np.ndarray, promised: float, widths: Widths, enough: float) -> bool:
         """Take the step, shortened until the objective falls. False once there is nothing left to gain."""
-        before = self.expansion.loss + self.point @ widths.precision_times(self.point) / 2
         while promised / 2 > enough:
             point = self.point + step
             expansion = self.likelihood.expand(self.terms(point))
-            gained = before - expansion.loss - point @ widths.precision_times(point) / 2
+            gained = self.expansion.loss - expansion.loss - step @ widths.precision_times(self.point + point) / 2
             if gained > 1e-4 * promised:
                 # Sigmoids do not interact, so their arrow is exact, and what this step showed would only go stale.
                 if not self.likelihood.scores.multi_label:

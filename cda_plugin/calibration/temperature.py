@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,14 +28,16 @@ class _Objective:
 
     def derivatives(self, inverse: float) -> tuple[float, float]:
         scores = self.scores
-        moments = self._sigmoid_moments if scores.multi_label else self._softmax_moments
-        by_row = torch.stack(tuple(scores.per_row(lambda rows, chunk: moments(chunk, rows, inverse))))
+        sums_of = self._sigmoid_moments if scores.multi_label else self._softmax_moments
+        by_row = torch.stack(tuple(scores.per_row(lambda rows, chunk: sums_of(chunk, rows, inverse))))
         sums = by_row.cpu().numpy().astype(float)
         if scores.multi_label:
-            return float(sums[0].mean()), float(sums[1].mean())
+            return float(sums[0].sum()) / scores.rows, float(sums[1].sum()) / scores.rows
         # The mean and the variance of the logit, less the label's.
-        (mean, square), unit = sums[1:] / sums[0], inverse * LOG2_E
-        return float(mean.mean()) / unit + self._lead, float((square - mean**2).mean()) / unit**2
+        moments, unit = sums[1:] / sums[0], inverse * LOG2_E
+        moments[1] -= moments[0] ** 2
+        mean, variance = moments.sum(1).tolist()
+        return mean / (scores.rows * unit) + self._lead, variance / (scores.rows * unit**2)
 
     @cached_property
     def _lead(self) -> float:
@@ -109,11 +112,11 @@ def _newton(
 
 def logit_spread(scores: Scores) -> float:
     """The size of a typical logit, which makes the search the same for logits of any scale."""
-    for _, chunk in scores.chunks():
-        chunk = chunk[:: 1 + chunk.numel() // 4096]
-        gaps = (chunk if scores.multi_label else chunk - chunk.amax(1, keepdim=True)).abs()
-        if (median := float(gaps.where((gaps > 0) & (gaps < -MASKED / 2), torch.nan).nanmedian())) > 0:
-            return median
+    for rows, chunk in scores.chunks():
+        few = slice(None, None, 1 + chunk.numel() // 4096)
+        gaps = abs(chunk[few].cpu().numpy() - (0 if scores.multi_label else scores.top[rows][few, None].cpu().numpy()))
+        if len(gaps := np.sort(gaps[(gaps > 0) & (gaps < -MASKED / 2)])):
+            return float(gaps[(len(gaps) - 1) // 2])
     return 1.0
 
 
