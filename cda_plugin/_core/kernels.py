@@ -12,7 +12,6 @@ from torch import Tensor
 LOG2_E = 1 / math.log(2)
 """exp(x) is exp2(x * LOG2_E), which torch computes several times faster than exp or softmax."""
 _THREADS_PAY_ABOVE, _ENTRIES_IN_A_BAND = 1 << 21, 1 << 18
-_FACTORS = 8
 
 
 def chunk_size(device: torch.device) -> int:
@@ -62,16 +61,26 @@ def positive_counts(hot: Tensor) -> Tensor:
     return reduce(torch.add, (column_sums(part.float().relu()).long() for part in row_chunks(hot)))
 
 
+def wrong_signs(labels: Tensor, dtype: torch.dtype) -> Tensor:
+    """Times a logit, the log odds of the outcome that did not occur. Positive for an unlabelled entry."""
+    signs = labels.to(dtype, copy=True)
+    return torch.sub(signs.new_ones(()), signs, alpha=2, out=signs)
+
+
 def sigmoid_nll(logits: Tensor, labels: Tensor, by_row: bool = False) -> Tensor:
     """Each entry's loss or each row's, for labels of 0 and 1. Torch's own calls log1p, which is ten times slower."""
-    wrongness = labels.mul(-2).add_(1).mul_(logits)
+    wrongness = wrong_signs(labels, labels.dtype).mul_(logits)
     likelier, excess = wrongness.abs().sigmoid_(), wrongness.relu_()
     if not by_row:
         return excess.sub_(likelier.log_())
-    # The logarithm is the slow part. Factors of a half or more cannot underflow, so a few share one.
-    most, rest = likelier.tensor_split([likelier.shape[1] // _FACTORS * _FACTORS], 1)
-    products = most.unflatten(1, (_FACTORS, most.shape[1] // _FACTORS)).prod(1)
-    return excess.sum(1) - torch.cat([products, rest], 1).log_().sum(1)
+    return excess.sum(1) - row_log_products(likelier, 8)
+
+
+def row_log_products(factors: Tensor, together: int) -> Tensor:
+    """`factors.log().sum(1)`. The logarithm is the slow part, so as many as can safely be multiplied share one."""
+    most, rest = factors.tensor_split([factors.shape[1] // together * together], 1)
+    products = most.unflatten(1, (together, most.shape[1] // together)).prod(1)
+    return torch.cat([products, rest], 1).log_().sum(1)
 
 
 def row_argmax(matrix: Tensor) -> Tensor:

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.kernels import LOG2_E, column_sums, rows_of, sigmoid_nll
+from .._core.kernels import LOG2_E, column_sums, row_log_products, rows_of, wrong_signs
 from .._core.scores import MASKED, Scores
 
 Chunk = tuple[slice, Tensor, Tensor | None, list[Tensor]]
+_SURELY_WRONG = 20  # nats; beyond them the loss is linear, and up to them four odds multiply within float32
 
 
 @dataclass(frozen=True)
@@ -93,9 +94,13 @@ def _to_softmax_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> 
 
 
 def _to_sigmoid_residuals_(mapped: Tensor, variance: Tensor, labels: Tensor) -> Tensor:
-    labels = labels.clamp(min=0).to(mapped.dtype)
-    loss = sigmoid_nll(mapped, labels, by_row=True)
-    probs = mapped.sigmoid_()
-    torch.addcmul(probs, probs, probs, value=-1, out=variance)
-    probs.sub_(labels)
+    """The same for sigmoids. All three follow from the odds of the wrong outcome, so one exponential serves."""
+    signs = wrong_signs(labels, mapped.dtype)
+    capped = torch.clamp(mapped.mul_(signs), max=_SURELY_WRONG, out=variance)
+    excess = mapped.sub_(capped).sum(1)
+    odds = torch.mul(capped, LOG2_E, out=mapped).exp2_()
+    total = torch.add(odds, 1, out=variance)
+    loss = row_log_products(total, 4).add_(excess)
+    torch.div(odds.div_(total), total, out=variance)
+    mapped.mul_(signs)
     return loss

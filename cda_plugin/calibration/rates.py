@@ -38,6 +38,8 @@ def with_fitted_rates(calibration: Calibration, scores: Scores, enough_positives
     A shrunk map does not follow the luck of a rare tag's few positives, so re-aiming must not undo that luck either.
     """
     assert calibration.prior is not None
+    if torch.minimum(scores.label_counts, scores.labelled_rows - scores.label_counts).amin() > 2 * enough_positives:
+        return calibration
     unmasked = Scores(scores.values, scores.labels[:, 0], kept=scores.kept)  # an unlabelled entry has a forecast too
     total = sum(column_sums(calibration(chunk).sigmoid_()).double() for _, chunk in unmasked.chunks())
     # A sharp model's mean rests on the very positives that the rows lack.

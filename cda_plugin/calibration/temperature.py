@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import warn
-from .._core.kernels import LOG2_E, rows_of
+from .._core.kernels import LOG2_E, rows_of, wrong_signs
 from .._core.scores import MASKED, Scores
 
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
@@ -50,9 +50,9 @@ class _Objective:
         return powers.sum(1), powers.mul_(gaps).nansum(1), powers.mul_(gaps).nansum(1)
 
     def _sigmoid_moments(self, logits: Tensor, rows: slice, inverse: float) -> tuple[Tensor, ...]:
-        probs = (logits * inverse).sigmoid_()
-        slope = (probs - self.scores.present(rows).to(probs.dtype)).mul_(logits).nansum(1)
-        return slope, (1 - probs).mul_(probs).mul_(logits).mul_(logits).nansum(1)
+        wrongness = wrong_signs(self.scores.labels[rows], logits.dtype).mul_(logits)
+        slopes = (wrongness * inverse).sigmoid_().mul_(wrongness)
+        return slopes.nansum(1), wrongness.sub_(slopes).mul_(slopes).nansum(1)
 
 
 def fit_temperature(scores: Scores, bias: Tensor | None = None) -> float:
