@@ -85,9 +85,10 @@ def fit_with_weights(
             f"{predictions.scores.rows - scores.rows:,} of the {predictions.scores.rows:,} calibration rows look like "
             "copies, augmented views or frames of another. One row of each such group was fitted on."
         )
+        assert calibration.prior is not None
         change = calibration_prior(predictions.scores, counts, method.follows_labels)[0] / rows.prior
         # More frames without a class are no more evidence that it is rare.
-        mix = change.where(scores.label_counts.cpu() > 0, 1) * calibration.prior.cpu()  # type: ignore[union-attr]
+        mix = change.where(scores.label_counts.cpu() > 0, 1) * calibration.prior.cpu()
         calibration = calibration.with_prior(mix.clamp(max=1 - 1e-6), source="calibration")
     aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
     return aimed, weights or []
@@ -116,7 +117,7 @@ def _per_class_map(predictions: Predictions, rows: Screened, options: FitOptions
     if not scores.multi_label:
         return calibration
     # Only a map that pools several tags' biases knows more of a rate than that tag's own rows do.
-    enough = ENOUGH_POSITIVES if method.has_bias and scores.classes > 1 else NO_SHARE
+    enough = ENOUGH_POSITIVES if method.has_bias and scores.classes > 1 else 0
     return with_fitted_rates(calibration, scores, math.inf if rows.one_outcome else enough)
 
 

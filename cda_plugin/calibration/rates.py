@@ -27,15 +27,14 @@ def seen_rates(scores: Scores, class_counts: Tensor | None) -> tuple[Tensor, Ten
     excess = ((seen - expected).square() - expected)[present].sum() / expected[present].square().sum()
     spread = excess.clamp(min=0) + _LEAST_SPREAD
     unobserved = (seen == 0) & ((spread * expected).log1p() / spread > math.log(_ODDS_OF_LUCK * len(seen)))
-    return (
-        (rates.where(~unobserved, (expected / rows).clamp(max=0.5)), unobserved) if unobserved.any() else (rates, None)
-    )
+    return rates.where(~unobserved, (expected / rows).clamp(max=0.5)), unobserved if unobserved.any() else None
 
 
 def with_fitted_rates(calibration: Calibration, scores: Scores, enough_positives: float) -> Calibration:
     """The same map, with a prior between the rows' rates and the mean of its own probabilities on them.
 
     A shrunk map does not follow the luck of a rare tag's few positives, so re-aiming must not undo that luck either.
+    The rows decide alone from `enough_positives` on, and never for a tag that nobody labelled.
     """
     assert calibration.prior is not None
     if torch.minimum(scores.label_counts, scores.labelled_rows - scores.label_counts).amin() > 2 * enough_positives:
@@ -44,5 +43,6 @@ def with_fitted_rates(calibration: Calibration, scores: Scores, enough_positives
     total = sum(column_sums(calibration(chunk).sigmoid_()).double() for _, chunk in unmasked.chunks())
     # A sharp model's mean rests on the very positives that the rows lack.
     own = torch.as_tensor(total).cpu().clamp(_FEWEST_EXPECTED, scores.rows - _FEWEST_EXPECTED) / scores.rows
-    trust = (1 - scores.labelled_rows.cpu() * own * (1 - own) / enough_positives).clamp(min=0)
+    evidence = scores.labelled_rows.cpu() * own * (1 - own)
+    trust = (1 - evidence / enough_positives).clamp(min=0).where(evidence > 0, 1)
     return calibration.replace(prior=calibration.prior.cpu().double().lerp(own, trust))
