@@ -5,7 +5,8 @@ from dataclasses import replace
 from torch import Tensor
 
 from .checks import rarest_labels
-from .scores import MASKED, Scores
+from .masks import MASKED
+from .scores import Scores
 
 USUAL_SHARE, TIMES_USUAL = 0.9, 3
 """A row is an outlier at so many times the usual size, which this share of the rows stay under."""

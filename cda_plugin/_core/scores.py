@@ -1,27 +1,20 @@
 """Scores with their labels, read in cache-sized chunks and never copied whole."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from .kernels import argsort, chunk_size, flat_positions_above, joined, positive_counts, row_argmax
+from .masks import MASKED, MILD_MASK, ORDINARY, is_mask, row_means
 from .tensors import cast, working_dtype
 
 IGNORE_INDEX = -100
 """The label of a row, or of one entry of a multi-hot row, that nobody labelled."""
-MASKED = -1e8
-"""A logit at or below this, such as -inf or -1e9, rules its class out."""
 _NARROW = 16
 _SAMPLED_ABOVE, _SAMPLE_STRIDE = 1 << 21, 16
-
-
-def row_means(logits: Tensor) -> Tensor:
-    """The mean of each row, leaving out classes that are masked."""
-    present = logits > MASKED
-    return torch.where(present, logits, 0).sum(-1, keepdim=True) / present.sum(-1, True, dtype=torch.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +107,16 @@ class Scores:
             vars(twin).update(top=self.top, predicted=self.predicted)
         return twin
 
+    def with_plain_masks(self) -> "Scores":
+        """The same with -inf for each mild mask, so that one comparison finds them all. A row's label stays."""
+        if self._lowest > MILD_MASK or self.top.abs().median() >= ORDINARY:
+            return self
+        values = self.values[slice(None) if self.kept is None else self.kept]
+        masks = is_mask(values)
+        masks = masks & (self.labels <= 0) if self.multi_label else masks.scatter(1, self.labels[:, None], False)
+        plain = values.masked_fill(masks, -torch.inf)
+        return replace(self, values=plain if self.kept is None else self.values.index_copy(0, self.kept, plain))
+
     def at(self, columns: Tensor) -> Tensor:
         """Each row's score in the given column."""
         if self.kept is None:
@@ -138,7 +141,9 @@ class Scores:
     @cached_property
     def means(self) -> Tensor:
         """Each row's mean logit, or NaN if all its classes are masked."""
-        return self.per_row(lambda _, chunk: [row_means(chunk)[:, 0] if self.has_masks else chunk.mean(1)])[0]
+        if self.has_masks:
+            return self.per_row(lambda _, chunk: [row_means(chunk, chunk <= MASKED)[:, 0]])[0]
+        return self.per_row(lambda _, chunk: [chunk.mean(1)])[0]
 
     @cached_property
     def positives(self) -> tuple[Tensor, Tensor]:
@@ -171,9 +176,13 @@ class Scores:
         return self.per_row(lambda _, chunk: [row_argmax(chunk)])[0]
 
     @cached_property
+    def _lowest(self) -> float:
+        return float(self.values.amin())
+
+    @property
     def has_masks(self) -> bool:
         """Whether any class is ruled out."""
-        return self.has_gaps or not float(self.values.amin()) > MASKED
+        return self.has_gaps or not self._lowest > MASKED
 
     @cached_property
     def has_gaps(self) -> bool:

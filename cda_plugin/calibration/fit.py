@@ -9,7 +9,8 @@ import torch
 
 from .._core.checks import check_not_probabilities, score_matrix
 from .._core.errors import InputError, check_choice, listed, warn
-from .._core.scores import MASKED, Scores
+from .._core.masks import MASKED
+from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, without_bookkeeping
 from ..task import Labels, Predictions, Task
 from ..task.amounts import checked_counts, keyed_amounts, names_in

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from .._core.kernels import LOG2_E, column_sums, row_log_products, rows_of, wrong_signs
-from .._core.scores import MASKED, Scores
+from .._core.masks import MASKED
+from .._core.scores import Scores
 
 Chunk = tuple[slice, Tensor, Tensor | None, list[Tensor]]
 _SURELY_WRONG = 20  # nats; beyond them the loss is linear, and up to them four odds multiply within float32

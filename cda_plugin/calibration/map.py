@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .._core import products
 from .._core.errors import InputError, explained
 from .._core.kernels import chunk_size, joined
-from .._core.scores import MASKED, row_means
+from .._core.masks import centred, is_mask
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
 from ..task import Task
@@ -24,11 +24,6 @@ _ARRAYS = (*_MAP, "prior", "class_counts", "label_counts", "fitted_rows")
 _SETTINGS = ("method", "center", "prior_source", "fingerprint")
 _ROWS_TO_MULTIPLY = 512
 """Enough to pay for reading a large matrix."""
-
-
-def centred(logits: Tensor) -> Tensor:
-    """Softmax ignores a constant added to a row, but division by a temperature vector does not."""
-    return logits - row_means(logits)
 
 
 class Calibration(nn.Module):
@@ -146,11 +141,14 @@ class Calibration(nn.Module):
 
     def linear(self, logits: Tensor) -> Tensor:
         """The map without its bias. A masked logit stays masked, and says nothing of other classes."""
-        features = centred(logits) if self.center else logits
+        if self.mixing is None and not self.center:
+            return logits / self.temperature.to(logits.device)
+        masks = is_mask(logits)
+        features = centred(logits, masks) if self.center else logits
         mapped = features / self.temperature.to(logits.device)
         if self.mixing is None:
             return mapped
-        features = torch.where(logits > MASKED, features, 0)
+        features = features.masked_fill(masks, 0)
         with without_autocast(logits.device):
             if self.basis is not None and self.diagonal is not None:
                 mapped = torch.addcmul(mapped, features, _like(logits, self.diagonal))

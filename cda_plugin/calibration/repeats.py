@@ -16,8 +16,9 @@ from torch import Tensor
 
 from .._core.checks import rarest_labels
 from .._core.kernels import first_rows
+from .._core.masks import MASKED
 from .._core.outliers import with_outliers_shrunk
-from .._core.scores import MASKED, Scores
+from .._core.scores import Scores
 from .._core.tensors import without_autocast
 from ..task import Predictions
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .._core.errors import warn
 from .._core.kernels import LOG2_E, rows_of, wrong_signs
-from .._core.scores import MASKED, Scores
+from .._core.masks import MASKED
+from .._core.scores import Scores
 
 # Newton's error is about the square of its last step, so this leaves about 1e-6.
 _LAST_STEP = 1e-3

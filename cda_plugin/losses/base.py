@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .._core.errors import InputError, check_choice
-from .._core.scores import IGNORE_INDEX, MASKED
+from .._core.masks import MASKED
+from .._core.scores import IGNORE_INDEX
 from .._core.tensors import ArrayLike, working_dtype
 from ..task.amounts import checked_counts
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.scores import MASKED
+from .._core.masks import MASKED, centred, is_mask
 from .._core.tensors import ArrayLike, as_tensor
-from ..calibration.map import Calibration, centred
+from ..calibration.map import Calibration
 from ..task.amounts import checked_counts, frequency
 from .base import CallOptions, ItemCount, Loss, Options, beside, checked_logits, reduced, unmasked
 from .sigmoid import bce_terms
@@ -75,7 +75,8 @@ def distillation_loss(
 
 def _softmax_divergence(student: Tensor, teacher: Tensor, temperature: Tensor, center: bool) -> Tensor:
     log_student, log_teacher = (
-        ((centred(logits) if center else logits) / temperature).log_softmax(1) for logits in (student, teacher)
+        ((centred(logits, is_mask(logits)) if center else logits) / temperature).log_softmax(1)
+        for logits in (student, teacher)
     )
     return (log_teacher.exp() * (unmasked(log_teacher) - unmasked(log_student))).sum(1)
 

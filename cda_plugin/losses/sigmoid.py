@@ -9,7 +9,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.scores import MASKED
+from .._core.masks import MASKED
 from .._core.tensors import ArrayLike
 from ..task.amounts import checked_counts
 from .base import CallOptions, Loss, Options, beside, check_target, checked_logits, labelled, reduced

@@ -11,8 +11,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from .._core.masks import MASKED
 from .._core.products import linear, onednn_takes
-from .._core.scores import MASKED
 from .adapter import Forward, Inputs
 
 _ROUNDING = 2e-5

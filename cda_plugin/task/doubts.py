@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 
 from .._core.errors import InputError, warn
+from .._core.masks import MASKED
 from .._core.outliers import with_outliers_shrunk
-from .._core.scores import MASKED
 from .classes import Task
 from .predictions import Predictions
 

@@ -38,7 +38,7 @@ class Predictions:
 
     @cached_property
     def scores(self) -> Scores:
-        return checked_scores(self.logits, None, self.labels, self.task.multi_label)
+        return checked_scores(self.logits, None, self.labels, self.task.multi_label).with_plain_masks()
 
     def take(self, rows: Tensor, origin: str | None = None) -> "Predictions":
         columns = {name: getattr(self, name) for name in ("logits", "labels", "row_ids", "groups")}

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from ..._core.kernels import joined
-from ..._core.scores import MASKED, Scores
+from ..._core.masks import MASKED, centred
+from ..._core.scores import Scores
 from ...task.priors import prior_logits
 from ..folds import FOLDS, ranks_in_class
-from ..map import Calibration, centred
+from ..map import Calibration
 from .candidates import Linear, Moments, discriminants, regressions, weighted_sum, with_equal_lengths
 from .stacking import Fold, stacking_weights
 from .targets import RULED_OUT, Targets
@@ -109,7 +110,7 @@ class _Rows:
         if not scores.has_masks:
             return logits.sub_(logits.mean(1, keepdim=True)) if self.calibration.center else logits, None
         masked = logits <= MASKED
-        return (centred(logits) if self.calibration.center else logits).masked_fill(masked, 0), masked
+        return (centred(logits, masked) if self.calibration.center else logits).masked_fill(masked, 0), masked
 
     def _blocks(self, rows: Tensor) -> tuple[Tensor, ...]:
         return rows.split(max(512, (1 << 21) // self.scores.classes))

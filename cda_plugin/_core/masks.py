@@ -1,0 +1,24 @@
+"""Logits that rule a class out. They say nothing of the other classes."""
+
+import torch
+from torch import Tensor
+
+MASKED = -1e8
+"""A logit at or below this, such as -inf or -1e9, is a mask in any row."""
+MILD_MASK, ORDINARY = -900.0, 100.0
+"""So is one such as -999, -1e4 or float16's lowest, in a row whose largest logit is of ordinary size."""
+
+
+def is_mask(logits: Tensor) -> Tensor:
+    ordinary = logits.amax(-1, keepdim=True).abs() < ORDINARY
+    return logits <= torch.where(ordinary, MILD_MASK, MASKED)
+
+
+def row_means(logits: Tensor, masks: Tensor) -> Tensor:
+    """The mean of each row without its masks."""
+    return logits.masked_fill(masks, 0).sum(-1, keepdim=True) / (~masks).sum(-1, True, dtype=torch.int32)
+
+
+def centred(logits: Tensor, masks: Tensor) -> Tensor:
+    """Softmax ignores a constant added to a row, but division by a temperature vector does not."""
+    return logits - row_means(logits, masks)
