@@ -51,15 +51,6 @@ def given_scores(logits: ArrayLike, probs: ArrayLike) -> tuple[str, ArrayLike]:
     return ("logits", logits) if probs is None else ("probs", probs)
 
 
-def softmax_scores(logits: ArrayLike, probs: ArrayLike, labels: ArrayLike, purpose: str) -> Scores:
-    scores = checked_scores(logits, probs, labels)
-    if scores.multi_label:
-        raise InputError(f"{purpose} needs a softmax, but these labels mean sigmoid outputs. Use fit_tag_thresholds.")
-    if scores.are_logits:
-        check_not_probabilities(scores.values, "logits")
-    return scores
-
-
 def unlabelled_scores(logits: ArrayLike, argument: str) -> Scores:
     values = score_matrix(logits, argument)
     scores = Scores(values, torch.zeros(len(values), dtype=torch.long, device=values.device))

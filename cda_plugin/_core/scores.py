@@ -29,6 +29,8 @@ class Scores:
     are_logits: bool = True
     kept: Tensor | None = None
     """The rows of `values` that `labels` belong to, where some are left out."""
+    names: tuple[str, ...] | None = None
+    """Of the columns, where a caller's scores have them."""
 
     @property
     def rows(self) -> int:
@@ -102,7 +104,7 @@ class Scores:
         return self.subset(torch.arange(0, self.rows, _SAMPLE_STRIDE, device=self.device)) if many else None
 
     def relabelled(self, labels: Tensor) -> "Scores":
-        twin = Scores(self.values, labels, self.are_logits, self.kept)
+        twin = Scores(self.values, labels, self.are_logits, self.kept, self.names)
         if not self.multi_label:
             vars(twin).update(top=self.top, predicted=self.predicted)
         return twin

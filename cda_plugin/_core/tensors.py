@@ -45,6 +45,7 @@ def _stack(rows: ArrayLike, argument: str) -> Tensor:
 def _from_array(values: ArrayLike, argument: str) -> Tensor:
     try:
         array = np.asarray(values)
+        array = np.array(array.tolist()) if array.dtype == object else array  # pandas' nullable types and list columns
     except ValueError as error:
         raise InputError(f"{argument} has rows of different lengths. Pass a rectangular array.") from error
     if array.dtype.kind not in "biuf":

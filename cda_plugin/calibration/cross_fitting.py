@@ -10,8 +10,9 @@ from .._core.errors import InputError, collected_warnings
 from .._core.kernels import first_rows
 from .._core.tensors import ArrayLike, working_dtype
 from ..task import Predictions
+from ..task.arrays import given_predictions
 from ..task.priors import Prior
-from .fit import FitOptions, fit_with_weights, given_predictions
+from .fit import FitOptions, fit_with_weights
 from .folds import even_folds
 from .repeats import grouped
 

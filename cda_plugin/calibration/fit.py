@@ -1,19 +1,17 @@
 """Fit a calibration to held-out logits."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import torch
-
-from .._core.checks import check_not_probabilities, score_matrix
 from .._core.errors import InputError, check_choice, listed, warn
 from .._core.masks import MASKED
 from .._core.scores import Scores
-from .._core.tensors import ArrayLike, as_tensor, without_autocast, without_bookkeeping
-from ..task import Labels, Predictions, Task
-from ..task.amounts import checked_counts, keyed_amounts, names_in
+from .._core.tensors import ArrayLike, without_autocast, without_bookkeeping
+from ..task import Predictions, Task
+from ..task.amounts import checked_counts, keyed_amounts
+from ..task.arrays import given_predictions
 from ..task.priors import NO_SHARE, Prior, check_prior_name, checked_prior
 from .likelihood import Likelihood
 from .map import Calibration
@@ -152,22 +150,6 @@ def fit_calibration(
     """
     options = FitOptions(class_counts, method, target_prior, gamma, center)
     return fit(given_predictions(logits, labels, multi_label, class_names, class_counts), options)
-
-
-def given_predictions(
-    logits: ArrayLike, labels: ArrayLike, multi_label: bool, names: Sequence[str] | None, class_counts: ArrayLike
-) -> Predictions:
-    """A caller's arrays, named by `names`, else by a DataFrame's columns, else as the counts are."""
-    values = score_matrix(logits, "logits")
-    check_not_probabilities(values, "logits")
-    if names is None and all(isinstance(column, str) for column in getattr(logits, "columns", [None])):
-        names = list(logits.columns)
-    classes = values.shape[1]
-    task = Task.of(classes, names_in(class_counts, classes) if names is None else names, bool(multi_label))
-    # To iterate over a tensor is to make a view of every row first.
-    if not torch.is_tensor(labels) and isinstance(labels, Iterable) and isinstance(next(iter(labels), None), str):
-        labels = Labels.of(labels).in_task(task)
-    return Predictions(values, as_tensor(labels, "labels"), task)
 
 
 def _check_labels_possible(scores: Scores) -> None:

@@ -1,5 +1,6 @@
 """The one affine map that every method fits."""
 
+import dataclasses
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -10,12 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from .._core import products
+from .._core.checks import check_not_probabilities
 from .._core.errors import InputError, explained
 from .._core.kernels import chunk_size, joined
 from .._core.masks import centred, is_mask
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
 from ..task import Task
+from ..task.arrays import in_order
 from ..task.priors import Prior, checked_prior, prior_logits
 from .stored import ADVICE, read_stored, write_stored
 
@@ -24,6 +27,8 @@ _ARRAYS = (*_MAP, "prior", "class_counts", "label_counts", "fitted_rows")
 _SETTINGS = ("method", "center", "prior_source", "fingerprint")
 _ROWS_TO_MULTIPLY = 512
 """Enough to pay for reading a large matrix."""
+_BEYOND_LUCK_ROWS = 8
+"""Fewer rows of logits could each sum to 1 by chance."""
 
 
 class Calibration(nn.Module):
@@ -99,9 +104,11 @@ class Calibration(nn.Module):
         self.register_buffer("fitted_rows", None if fitted_rows is None else fitted_rows.to(temperature.device))
 
     def _checked_rule(self, rule: Rule) -> Rule:
-        if (tuple(rule.thresholds.shape), rule.multi_label) != ((self.num_classes,), self.multi_label):
+        names = self.task.names if self.task.named else rule.names
+        reordered = rule.names != names and set(rule.names or ()) == set(names or ())
+        if reordered or (tuple(rule.thresholds.shape), rule.multi_label) != ((self.num_classes,), self.multi_label):
             raise InputError(f"The {rule.name} rule was fitted for other outputs. Fit it on this calibration's logits.")
-        return rule
+        return rule if rule.names == names else dataclasses.replace(rule, names=names)
 
     def __setattr__(self, name: str, value: Any) -> None:
         built = "fitted_rows" in vars(self).get("_buffers", ()) and not hasattr(self, "_is_replica")
@@ -123,7 +130,9 @@ class Calibration(nn.Module):
 
     def forward(self, logits: ArrayLike) -> Tensor:
         if not isinstance(logits, Tensor):
-            logits = as_tensor(logits, "logits")
+            logits = in_order(logits, self.class_names, "logits")
+            if logits.ndim == 2 and len(logits) >= _BEYOND_LUCK_ROWS:
+                check_not_probabilities(logits, "logits")
         if logits.shape[-1:] != self.temperature.shape:
             raise InputError(
                 f"logits has shape {tuple(logits.shape)}, but there are {self.num_classes} classes. "

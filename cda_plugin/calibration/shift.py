@@ -11,6 +11,7 @@ from .._core.errors import InputError, warn
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.amounts import log_counts
+from ..task.arrays import in_order
 from .evidence import choose_widths
 from .likelihood import Expansion
 from .map import Calibration
@@ -60,8 +61,9 @@ def estimate_prior(calibration: Calibration, unlabelled_logits: ArrayLike) -> Te
         raise InputError("estimate_prior needs a fitted single-label calibration. Pass one from fit_calibration.")
     if calibration.method in METHODS and not METHODS[calibration.method].has_bias:
         warn(f"Method {calibration.method!r} leaves class bias in place, which reads as a shift. Use 'auto'.")
-    scores = unlabelled_scores(unlabelled_logits, "unlabelled_logits")
-    check_not_probabilities(scores.values, "unlabelled_logits")
+    argument = "unlabelled_logits"
+    scores = unlabelled_scores(in_order(unlabelled_logits, calibration.class_names, argument), argument)
+    check_not_probabilities(scores.values, argument)
     log_prior = calibration.prior.cpu().double().log().log_softmax(0)
     # The calibration's own error is shared by all rows, so they are worth no more than the rows it saw.
     seen = float("inf") if calibration.label_counts is None else float(calibration.label_counts.sum())

@@ -11,6 +11,7 @@ from torch.utils import data
 from .._core.errors import InputError, listed
 from ..task import Labels
 from ..task.amounts import named
+from ..task.arrays import column_names
 from .columns import class_names_of, column_values, find_label_column, schema_of
 
 _SAMPLERS_OF_EVERY_ROW = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
@@ -82,10 +83,10 @@ def stored_labels(source: Any, label_column: str | None) -> tuple[Any, list[str]
     return None
 
 
-def _read_labels(source: Any, label_column: str | None) -> tuple[Any, None]:
+def _read_labels(source: Any, label_column: str | None) -> tuple[Any, Sequence[str] | None]:
     first = source[0] if isinstance(source, Sequence) and len(source) else None
     holds_rows = isinstance(first, Mapping) or (isinstance(first, tuple) and getattr(first[0], "ndim", 0) > 1)
     if not (holds_rows or isinstance(source, data.Dataset)):
-        return source, None
+        return source, column_names(source)
     rows = source if isinstance(source, data.IterableDataset) else map(source.__getitem__, range(len(source)))
     return [row[find_label_column(row, label_column) if isinstance(row, Mapping) else 1] for row in rows], None

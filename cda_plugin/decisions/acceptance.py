@@ -9,10 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._core.checks import softmax_scores
 from .._core.errors import warn
 from .._core.tensors import ArrayLike
-from ..task import Task
+from ..task.arrays import softmax_scores, task_of
 from ..task.priors import Prior, checked_prior
 from .rules import NEVER, Acceptance, check_level, classes_left_out
 
@@ -49,7 +48,7 @@ def fit_acceptance(
     top, wrong = scores.probability_of(scores.predicted).cpu(), (scores.predicted != scores.labels).cpu()
     first_reached = torch.bucketize(-top, -_THRESHOLDS.to(top))
     counts = scores.label_counts.cpu().double()
-    shares = counts if target_prior is None else checked_prior(target_prior, Task.of(scores.classes))
+    shares = counts if target_prior is None else checked_prior(target_prior, task_of(scores))
     weights = _row_weights(shares / counts, scores.labels.cpu())
     rows, errors, squares, expected = (
         first_reached.bincount(weights * values, len(_THRESHOLDS) + 1)[:-1].cumsum(0)
@@ -66,10 +65,10 @@ def fit_acceptance(
         settings["weighed"] = True
     settings |= classes_left_out(counts, shares)
     if max(passed, default=-1) >= 0:
-        return Acceptance(_THRESHOLDS[max(passed)].repeat(scores.classes), settings)
+        return Acceptance(_THRESHOLDS[max(passed)].repeat(scores.classes), settings, names=scores.names)
     settings["rows_needed"] = _rows_needed(tried, failed, scores.rows, precision, confidence)
     warn(why_none_is_accepted(settings))
-    return Acceptance(torch.full([scores.classes], NEVER), settings)
+    return Acceptance(torch.full([scores.classes], NEVER), settings, names=scores.names)
 
 
 def _row_weights(by_class: Tensor, labels: Tensor) -> Tensor:

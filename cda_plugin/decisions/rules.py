@@ -10,7 +10,8 @@ from torch import Tensor
 
 from .._core.checks import given_scores
 from .._core.errors import InputError
-from .._core.tensors import ArrayLike, as_tensor, working_dtype
+from .._core.tensors import ArrayLike, working_dtype
+from ..task.arrays import in_order
 from ..task.priors import NO_SHARE
 
 NEVER = torch.inf
@@ -26,16 +27,18 @@ class Rule:
     Attributes:
         settings: What it was fitted for, such as the coverage.
         multi_label: Whether logits become probabilities by sigmoids.
+        names: Of the classes, if known. A DataFrame's columns are matched to them.
     """
 
     name: ClassVar[str]
     thresholds: Tensor
     settings: Mapping[str, Any] = field(default_factory=dict)
     multi_label: bool = False
+    names: tuple[str, ...] | None = None
 
     def __call__(self, *, logits: ArrayLike = None, probs: ArrayLike = None) -> Tensor:
         argument, given = given_scores(logits, probs)
-        values = as_tensor(given, argument)
+        values = in_order(given, self.names, argument)
         if values.shape[-1:] != self.thresholds.shape[-1:]:
             raise InputError(
                 f"{argument} has shape {tuple(values.shape)}, but there are {self.thresholds.shape[-1]} classes. "

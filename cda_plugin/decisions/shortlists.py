@@ -6,11 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .._core.checks import softmax_scores
 from .._core.errors import InputError, check_choice, warn
 from .._core.kernels import argsort
 from .._core.tensors import ArrayLike
-from ..task import Task
+from ..task.arrays import softmax_scores, task_of
 from ..task.priors import NO_SHARE, Prior, checked_prior
 from .rules import NEVER, ROUNDING, Shortlist, check_level, classes_left_out
 
@@ -44,7 +43,7 @@ def fit_shortlist(
     check_choice("over", over, ["classes", "rows"])
     scores = softmax_scores(logits, probs, labels, "A shortlist")
     counts, own = scores.label_counts.cpu().double(), scores.probability_of(scores.labels).cpu().double()
-    prior = checked_prior(counts.clamp(min=0.5) if target_prior is None else target_prior, Task.of(scores.classes))
+    prior = checked_prior(counts.clamp(min=0.5) if target_prior is None else target_prior, task_of(scores))
     listable = prior > 2 * NO_SHARE
     counts, used = counts * listable, listable[scores.labels.cpu()]
     own, classes = own[used], scores.labels.cpu()[used]
@@ -63,7 +62,7 @@ def fit_shortlist(
     if needed:
         warn(f"Only shortlists of every class can promise {coverage:.4g} coverage from these rows. It takes {needed}.")
     thresholds = (quantile * (1 - ROUNDING) * prior).where(listable, NEVER).float()
-    return Shortlist(thresholds, {"coverage": float(coverage), "over": over} | left_out)
+    return Shortlist(thresholds, {"coverage": float(coverage), "over": over} | left_out, names=scores.names)
 
 
 def lower_quantile(values: Tensor, miss: float) -> float:

@@ -2,17 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from .._core.checks import checked_scores
 from .._core.errors import InputError, check_choice, warn
 from .._core.kernels import flat_positions_above
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
-from ..task import Task
+from ..task.arrays import named_scores, task_of
 from ..task.priors import Prior, checked_prior, outcome_weights
 from .operating_points import operating_point
 from .rules import NEVER, TagThresholds, check_level
@@ -55,12 +54,12 @@ def fit_tag_thresholds(
         raise InputError(f"Both {' and '.join(aims)} are given, but one threshold can hold only one. Pass one.")
     for name, level in aims.items():
         check_level(name, level)
-    labels = as_tensor(labels, "labels")
-    given = checked_scores(logits, probs, labels, labels.shape[1:] > (1,) or None)
+    labels = labels if hasattr(labels, "shape") else as_tensor(labels, "labels")
+    given = named_scores(logits, probs, labels, labels.shape[1:] > (1,) or None)
     scores = given if given.multi_label else _as_one_output(given, positive)
     rates = None
     if target_prior is not None:
-        rates = checked_prior(target_prior, Task.of(given.classes, multi_label=given.multi_label))
+        rates = checked_prior(target_prior, task_of(given))
         rates = rates if given.multi_label else rates[positive, None]
     if sensitivity is not None or specificity is not None:
         thresholds = operating_point(scores, sensitivity, specificity)
@@ -69,9 +68,8 @@ def fit_tag_thresholds(
     if not given.multi_label:  # the other class is chosen wherever the positive one is not
         thresholds = torch.cat([(1 - thresholds).nextafter(torch.tensor(2.0)).clamp(min=0), thresholds])
         thresholds = thresholds if positive else thresholds.flip(0)
-    return TagThresholds(
-        thresholds, {name: float(level or 0) for name, level in aims.items()} or {"average": average}, given.multi_label
-    )
+    settings: dict[str, Any] = {name: float(level or 0) for name, level in aims.items()}
+    return TagThresholds(thresholds, settings or {"average": average}, given.multi_label, given.names)
 
 
 def _as_one_output(scores: Scores, positive: int) -> Scores:

@@ -12,6 +12,7 @@ import numpy as np
 from .. import metrics
 from .._core.errors import InputError, check_choice
 from .._core.tensors import ArrayLike, as_tensor, working_dtype
+from ..task.arrays import column_names, in_order
 
 _INPUTS = """
 Args:
@@ -42,6 +43,8 @@ class Metric(evaluate.Metric):
 
     def add_batch(self, *, predictions: ArrayLike = None, references: ArrayLike = None, **kwargs: Any) -> None:
         """Add rows of predictions and references."""
+        if hasattr(references, "columns"):
+            references = in_order(references, column_names(predictions), "references")
         scores, labels = _as_array(predictions, "predictions"), _as_array(references, "references")
         if scores.shape[:1] != labels.shape[:1]:
             raise InputError(

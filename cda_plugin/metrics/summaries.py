@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
-from .._core.checks import checked_scores
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, without_bookkeeping
-from ..task import Task
+from ..task.arrays import named_scores, task_of
 from ..task.priors import Prior, checked_prior
 from .binning import Weights
 from .groups import FEW_BELOW, MANY_ABOVE
@@ -36,13 +35,13 @@ class Rows(TypedDict, total=False):
 
 def checked_rows(target_prior: Prior = None, **rows: Any) -> tuple[Scores, Tensor | None]:
     """The scores, and each tag's rate, or the share of each class id where that differs from the rows' own."""
-    scores = checked_scores(**rows)
+    scores = named_scores(**rows)
     if target_prior is None:
         return scores, None
+    prior = checked_prior(target_prior, task_of(scores)).to(scores.device)
     if scores.multi_label and scores.classes > 1:
-        return scores, checked_prior(target_prior, Task.of(scores.classes, multi_label=True)).to(scores.device)
-    prior = checked_prior(target_prior, Task.of(scores.classes))
-    prior = (torch.cat([1 - prior, prior]) if scores.classes == 1 else prior).to(scores.device)
+        return scores, prior
+    prior = torch.cat([1 - prior, prior]) if scores.classes == 1 else prior
     counts = scores.labels.flatten().long().bincount(minlength=len(prior))
     low, high = (prior / counts)[counts > 0].aminmax()
     return scores, None if high < low * (1 + 1e-6) else prior

@@ -10,6 +10,7 @@ from .._core.kernels import joined
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.amounts import checked_counts
+from ..task.arrays import task_of
 from .binning import Weights, check_bins
 from .classwise import TACE_THRESHOLD, Binning, ClassBlock, check_tace_options, class_blocks
 from .forecasts import Forecasts
@@ -53,7 +54,7 @@ class Sums:
     @cached_property
     def counts(self) -> Tensor | None:
         counts = self.options.class_counts
-        return None if counts is None else checked_counts(counts, self.scores.classes).to(self.scores.device)
+        return None if counts is None else checked_counts(counts, task_of(self.scores)).to(self.scores.device)
 
     @cached_property
     def groups(self) -> dict[str, Tensor]:

@@ -9,7 +9,8 @@ from torch import Tensor
 from .._core.errors import InputError
 from .._core.kernels import sigmoid_nll
 from .._core.scores import Scores
-from .._core.tensors import ArrayLike, as_tensor
+from .._core.tensors import ArrayLike
+from ..task.arrays import in_order
 from .binning import TINY, Weights
 
 
@@ -55,7 +56,7 @@ class Tally:
 
 def _checked_thresholds(threshold: ArrayLike, scores: Scores) -> Tensor:
     """One for all labels, or a fitted rule's, which may also be 0 or out of reach."""
-    cuts = as_tensor(threshold, "threshold").to(scores.device).double()
+    cuts = in_order(threshold, scores.names, "threshold").to(scores.device).double()
     if cuts.shape not in ((), (scores.classes,), scores.values.shape) or not (
         (cuts >= 0).all() if cuts.ndim else 0 < cuts < 1
     ):
