@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ._core.errors import InputError, check_choice, warn
 from ._core.files import staged_folder
+from ._core.probabilities import check_not_probabilities
 from ._core.process import Process
 from ._core.tensors import ArrayLike
 from .calibration import Calibration
@@ -27,7 +28,7 @@ from .export.card import Card
 from .export.folder import Export, ModelSource, export
 from .losses import label_smoothing_loss, multi_label_bce_loss
 from .losses.base import ItemCount, logits_of
-from .models.adapter import MULTI_LABEL, call
+from .models.adapter import MULTI_LABEL, call, unsqueezed
 from .models.classifier import Classifier
 from .models.credit import credit_for
 from .models.loading import unwrapped
@@ -118,18 +119,19 @@ class CDATemperatureWrapper(nn.Module):
             output = call(self.model, {"pixel_values": pixel_values, **kwargs})
         logits = logits_of(output)
         if self.calibration is not None:
-            logits = self.calibration(logits)
+            squeezed = logits.ndim < 2 and self.calibration.num_classes == 1
+            logits = self.calibration(logits[..., None])[..., 0] if squeezed else self.calibration(logits)
         if (pixel_values is not None or labels is not None) and not hasattr(output, "logits"):
             output = ClassifierOutput(logits=logits)
         elif self.calibration is not None:
             output = with_logits(output, logits)
         if labels is None:
             return output
-        stated = self._stated_multi_label()
-        if logits.shape[1] == 1 or (labels.shape == logits.shape if stated is None else stated):
-            loss = multi_label_bce_loss(logits, labels, num_items_in_batch=num_items_in_batch)
+        stated, rows = self._stated_multi_label(), unsqueezed(logits, len(labels))
+        if rows.shape[1] == 1 or (labels.shape == rows.shape if stated is None else stated):
+            loss = multi_label_bce_loss(rows, labels, num_items_in_batch=num_items_in_batch)
         else:
-            loss = label_smoothing_loss(logits, labels, None, num_items_in_batch=num_items_in_batch)
+            loss = label_smoothing_loss(rows, labels, None, num_items_in_batch=num_items_in_batch)
         fields = output if isinstance(output, Mapping) else {"logits": logits}
         return (type(output) if hasattr(output, "loss") else ClassifierOutput)(**{"loss": loss, **fields})
 
@@ -182,6 +184,8 @@ class CDATemperatureWrapper(nn.Module):
             labels.in_task(task)
             settings = settings.for_task(task)
         predictions = grouped(predict(classifier, rows, task, batching, label_map, multi_label))
+        advice = "Wrap the model without its last softmax or sigmoid."
+        check_not_probabilities(predictions.logits, "the model's output", predictions.task.multi_label, advice=advice)
         check_matching([predictions], stop=hasattr(data, "select_columns"))
         calibration, weights = fit_with_weights(predictions, settings)
         if levels is not None:
@@ -221,6 +225,8 @@ class CDATemperatureWrapper(nn.Module):
         The folder must be new or empty. The result says whether the calibration could be folded.
         """
         classifier, calibration = self._classifier(), self._fitted()
+        if classifier.has_changed_since(calibration.fingerprint):
+            warn("The model's weights have changed since the calibration was fitted. Fit it again, then save.")
         with staged_folder(Path(save_directory)) as folder:
             written = export(classifier, calibration, folder, Card(credit_for(classifier.adapter), repo_id))
         if written.placement == "beside":

@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import datasets
 import pytest
@@ -167,3 +168,33 @@ def test_a_new_fit_replaces_the_stored_one(tmp_path):
     expected = wrapper.fit(split, "ts").calibration.state_dict()
     for again in (cda.CDATemperatureWrapper.from_pretrained(tmp_path), cda.CDATemperatureWrapper(wrapper)):
         assert_close(again.fit(split, "ts").calibration.state_dict(), expected)
+
+
+class Squeezing(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs).squeeze()
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_model_that_squeezes_its_output_is_calibrated_and_keeps_its_shape(classes):
+    model, inputs = Squeezing(5, classes), 8 * torch.randn(193, 5)  # the last batch has one row
+    logits = nn.functional.linear(inputs, model.weight, model.bias).detach()
+    labels = (logits[:, 0] / 3).sigmoid().bernoulli() if classes == 1 else (logits / 3).softmax(1).multinomial(1)[:, 0]
+    wrapper = cda.CDATemperatureWrapper(model).fit(torch.utils.data.TensorDataset(inputs, labels), "ts")
+    expected = cda.fit_calibration(logits, labels, method="ts")(logits)
+    assert_close(wrapper(inputs), expected.squeeze(), atol=1e-4, rtol=0)
+    assert_close(wrapper(inputs[:1]), expected[0].squeeze(), atol=1e-4, rtol=0)
+    loss = cda.metrics.nll(logits=expected, labels=labels)
+    assert wrapper(inputs, labels=labels).loss.item() == pytest.approx(loss, rel=1e-4)
+
+
+def test_saving_warns_if_the_model_was_trained_after_the_fit(model, images, tmp_path):
+    wrapper = cda.CDATemperatureWrapper(model, image_processor=tiny_processor()).fit([(images, torch.arange(40) % 3)])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "The model's weights")
+        wrapper.save_pretrained(tmp_path / "fitted")
+        cda.CDATemperatureWrapper.from_pretrained(tmp_path / "fitted", model).save_pretrained(tmp_path / "loaded")
+        copy.deepcopy(wrapper).bfloat16().save_pretrained(tmp_path / "halved")
+    next(model.parameters()).data += 0.1
+    with pytest.warns(cda.CalibrationWarning, match="weights have changed since"):
+        wrapper.save_pretrained(tmp_path / "stale")

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from .errors import InputError
 from .kernels import joined, positive_counts, row_chunks
+from .probabilities import ROW_SUM_TOLERANCE, sums_to_one
 from .scores import IGNORE_INDEX, Scores
 from .tensors import ArrayLike, as_tensor, cast
 
 MAX_CLASSES = 1_000_000
 # Wide enough for probabilities stored in bfloat16 or rounded in a spreadsheet.
-_ROW_SUM_TOLERANCE = 0.03
 # Fewer multi-label rows could each have one label by chance.
 _ONE_HOT_ROWS = 10
 
@@ -143,20 +143,6 @@ def has_one_label_each(hot: Tensor) -> bool:
     return all((part.sum(1) == 1).all() for part in hot.tensor_split([64]))  # most fail on the first rows
 
 
-def sums_to_one(values: Tensor, tolerance: float = _ROW_SUM_TOLERANCE) -> bool:
-    parts = values.tensor_split([64])
-    return all(((part.sum(1, dtype=torch.float32) - 1).abs() <= tolerance).all() for part in parts)
-
-
-def check_not_probabilities(values: Tensor, argument: str) -> None:
-    """Refuse a softmax's outputs where logits belong. Rows of bare 0 and 1 are as likely to be either."""
-    if sums_to_one(values) and values.amin() >= 0 and ((values > 0) & (values < 1)).any() and values.shape[1] > 1:
-        raise InputError(
-            f"Every row of {argument} lies in [0, 1] and sums to 1, so these are probabilities. Pass the logits "
-            "or the probabilities' logarithms, or for a file --scores probs."
-        )
-
-
 def check_logits(scores: Scores, argument: str = "logits") -> None:
     top = scores.top
     if not math.isfinite(top.sum()):
@@ -184,7 +170,7 @@ def _check_probs(scores: Scores) -> None:
         if not scores.multi_label:
             sums = chunk.sum(1)
             worst = float(sums[(sums - 1).abs().argmax()])
-            if abs(worst - 1) > _ROW_SUM_TOLERANCE:
+            if abs(worst - 1) > ROW_SUM_TOLERANCE:
                 raise InputError(
                     f"probs has a row that sums to {worst:.4g}, not 1. "
                     "Pass softmax outputs, or multi-hot labels for sigmoid outputs."

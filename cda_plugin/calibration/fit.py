@@ -142,7 +142,7 @@ def fit_calibration(
         target_prior: The class shares in deployment: None (as in these rows), "uniform", or like the counts.
         gamma: For "cda-ts", the weight of class frequency in the temperature, or "fit".
         center: False gives the paper's literal formula, which depends on the logits' offset.
-        class_names: The name of each column. A DataFrame of logits brings its own.
+        class_names: The name of each column, or a config's `id2label`. A DataFrame of logits brings its own.
 
     >>> calibration = fit_calibration([[2.0, 0.0]] * 4, [0, 0, 0, 1], method="ts")
     >>> round(float(calibration.temperature[0]), 4)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from .._core import products
-from .._core.checks import check_not_probabilities
 from .._core.errors import InputError, explained
 from .._core.kernels import chunk_size, joined
 from .._core.masks import centred, is_mask
+from .._core.probabilities import BEYOND_LUCK_ROWS, check_not_probabilities
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
 from ..task import Task
@@ -27,8 +27,6 @@ _ARRAYS = (*_MAP, "prior", "class_counts", "label_counts", "fitted_rows")
 _SETTINGS = ("method", "center", "prior_source", "fingerprint")
 _ROWS_TO_MULTIPLY = 512
 """Enough to pay for reading a large matrix."""
-_BEYOND_LUCK_ROWS = 8
-"""Fewer rows of logits could each sum to 1 by chance."""
 
 
 class Calibration(nn.Module):
@@ -131,8 +129,7 @@ class Calibration(nn.Module):
     def forward(self, logits: ArrayLike) -> Tensor:
         if not isinstance(logits, Tensor):
             logits = in_order(logits, self.class_names, "logits")
-            if logits.ndim == 2 and len(logits) >= _BEYOND_LUCK_ROWS:
-                check_not_probabilities(logits, "logits")
+            check_not_probabilities(logits, "logits", self.multi_label, BEYOND_LUCK_ROWS)
         if logits.shape[-1:] != self.temperature.shape:
             raise InputError(
                 f"logits has shape {tuple(logits.shape)}, but there are {self.num_classes} classes. "

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.checks import check_not_probabilities, unlabelled_scores
+from .._core.checks import unlabelled_scores
 from .._core.errors import InputError, warn
+from .._core.probabilities import check_not_probabilities
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike
 from ..task.amounts import log_counts

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._core.errors import InputError, check_choice, warn
 from .._core.kernels import flat_positions_above
+from .._core.probabilities import AS_PROBS, check_not_probabilities
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
 from ..task.arrays import named_scores, task_of
@@ -56,6 +57,8 @@ def fit_tag_thresholds(
         check_level(name, level)
     labels = labels if hasattr(labels, "shape") else as_tensor(labels, "labels")
     given = named_scores(logits, probs, labels, labels.shape[1:] > (1,) or None)
+    if given.are_logits:
+        check_not_probabilities(given.values, "logits", given.multi_label, advice=AS_PROBS)
     scores = given if given.multi_label else _as_one_output(given, positive)
     rates = None
     if target_prior is not None:

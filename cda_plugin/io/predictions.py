@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.checks import check_not_probabilities, checked_scores, score_matrix, sums_to_one
+from .._core.checks import checked_scores, score_matrix
 from .._core.errors import InputError, listed
+from .._core.probabilities import check_not_probabilities, sums_to_one
 from .._core.tensors import as_tensor, working_dtype
 from ..task import HeldOut, LabelMap, Labels, Predictions, Task, match
 from ..task.amounts import checked_counts
@@ -137,7 +138,7 @@ def _predictions(part: _Part, labels: Tensor, task: Task, origin: str, fingerpri
     scores = {"probs" if part.are_probs else "logits": part.scores}
     checked_scores(**scores, labels=labels, multi_label=task.multi_label)  # type: ignore[arg-type]
     logits = _as_logits(part.scores, bool(task.multi_label)) if part.are_probs else part.scores
-    check_not_probabilities(logits, origin)
+    check_not_probabilities(logits, origin, task.multi_label)
     row_ids = _ids_of(logits) if part.row_ids is None else as_tensor(part.row_ids, "row_ids")
     return Predictions(logits, labels, task, origin, row_ids, fingerprint)
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
+from .._core.errors import warn
+from .._core.probabilities import AS_PROBS, BEYOND_LUCK_ROWS, are_probabilities
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, without_bookkeeping
 from ..task.arrays import named_scores, task_of
@@ -36,6 +38,8 @@ class Rows(TypedDict, total=False):
 def checked_rows(target_prior: Prior = None, **rows: Any) -> tuple[Scores, Tensor | None]:
     """The scores, and each tag's rate, or the share of each class id where that differs from the rows' own."""
     scores = named_scores(**rows)
+    if scores.are_logits and are_probabilities(scores.values, scores.multi_label, BEYOND_LUCK_ROWS):
+        warn(f"logits looks like probabilities, and is scored as logits all the same. {AS_PROBS}")
     if target_prior is None:
         return scores, None
     prior = checked_prior(target_prior, task_of(scores)).to(scores.device)

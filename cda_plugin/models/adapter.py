@@ -124,4 +124,16 @@ def call(model: nn.Module, inputs: Inputs) -> Any:
 
 @torch.no_grad()
 def logits_for(model: nn.Module, inputs: Inputs) -> Tensor:
-    return logits_of(call(model, inputs_for(model, inputs)))
+    return unsqueezed(logits_of(call(model, inputs_for(model, inputs))), rows_in(inputs))
+
+
+def unsqueezed(logits: Tensor, rows: int) -> Tensor:
+    """A model that ends in `squeeze` drops the axis of its single output, or that of a batch of one."""
+    return logits if logits.ndim >= 2 else logits.reshape(rows or logits.numel(), -1)
+
+
+def rows_in(inputs: Inputs) -> int:
+    """0 for inputs that cannot be cut by row."""
+    parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+    lengths = {len(part) if isinstance(part, Tensor) and part.ndim else 0 for part in parts}
+    return lengths.pop() if len(lengths) == 1 else 0

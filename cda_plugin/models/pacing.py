@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._core.tensors import working_dtype
 from ..data.batches import Batching
-from .adapter import Forward, Inputs
+from .adapter import Forward, Inputs, rows_in
 from .fusing import Fused
 
 # A shorter job keeps its first pace, so its results never depend on a timing.
@@ -44,7 +44,7 @@ class Pacer:
         self._format_is_ours = batching.channels_last is None
 
     def __call__(self, inputs: Inputs) -> Tensor:
-        rows, parts, start = _rows_in(inputs), [], 0
+        rows, parts, start = rows_in(inputs), [], 0
         self.largest = max(self.largest, rows)
         while start < rows:
             size, began = min(self.pace.size, rows - start), time.perf_counter()
@@ -118,13 +118,6 @@ class Pacer:
 
 def usual_size(batching: Batching) -> int:
     return batching.batch_size or (8 if batching.process.device.type == "cpu" else 64)
-
-
-def _rows_in(inputs: Inputs) -> int:
-    """0 for inputs that cannot be cut by row."""
-    parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
-    lengths = {len(part) if isinstance(part, Tensor) and part.ndim else 0 for part in parts}
-    return lengths.pop() if len(lengths) == 1 else 0
 
 
 def _cut(inputs: Inputs, rows: slice, channels_last: bool) -> Inputs:

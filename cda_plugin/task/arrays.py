@@ -1,16 +1,18 @@
 """A caller's arrays in a task's order. A DataFrame's columns say which class is which."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import islice
 from os.path import commonprefix
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from .._core.checks import check_not_probabilities, checked_scores, given_scores, score_matrix
+from .._core.checks import checked_scores, given_scores, score_matrix
 from .._core.errors import InputError, listed
+from .._core.probabilities import AS_PROBS, check_not_probabilities
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
 from .amounts import names_in
@@ -83,12 +85,23 @@ def given_predictions(
     logits: ArrayLike, labels: ArrayLike, multi_label: bool, names: Sequence[str] | None, class_counts: ArrayLike
 ) -> Predictions:
     """Rows to fit on, named by `names`, else by a DataFrame's columns, else as the counts are."""
+    names = None if names is None else _names_by_id(names)
     values = score_matrix(in_order(logits, names, "logits"), "logits")
-    check_not_probabilities(values, "logits")
+    check_not_probabilities(values, "logits", multi_label)
     classes = values.shape[1]
-    names = column_names(logits) or names_in(class_counts, classes) if names is None else names
+    names = (column_names(logits) or names_in(class_counts, classes)) if names is None else names
     task = Task.of(classes, names, bool(multi_label))
     return Predictions(values, as_tensor(_given_labels(labels, classes, names, task.multi_label), "labels"), task)
+
+
+def _names_by_id(names: Any) -> list[str]:
+    """A list, or a config's `id2label`."""
+    if isinstance(names, Mapping):
+        by_id = {str(key): name for key, name in names.items()}
+        names = [by_id.get(str(index)) for index in range(len(names))]
+    if isinstance(names, str | Set) or any(name is None for name in names):
+        raise InputError("class_names does not say which name has which id. Pass a list in the logits' order.")
+    return list(map(str, names))
 
 
 def named_scores(
@@ -113,5 +126,5 @@ def softmax_scores(logits: ArrayLike, probs: ArrayLike, labels: ArrayLike, purpo
     if scores.multi_label:
         raise InputError(f"{purpose} needs a softmax, but these labels mean sigmoid outputs. Use fit_tag_thresholds.")
     if scores.are_logits:
-        check_not_probabilities(scores.values, "logits")
+        check_not_probabilities(scores.values, "logits", advice=AS_PROBS)
     return scores

@@ -126,8 +126,10 @@ def test_nullable_columns_list_columns_and_a_missing_first_label_are_read():
     )
 
 
-def test_a_calibration_refuses_an_array_of_probabilities_but_not_one_row_that_looks_like_them():
-    calibration = cda.Calibration([2.0, 2.0])
-    assert calibration([[0.75, 0.25]]).tolist() == [[0.125, -0.125]]
-    with pytest.raises(cda.InputError, match="these are probabilities"):
-        calibration.probabilities(torch.randn(20, 2).softmax(1).numpy())
+def test_class_names_may_be_an_id2label_but_must_have_an_order():
+    logits, labels = rows()
+    id2label = {str(index): name for index, name in reversed(list(enumerate(NAMES)))}
+    assert cda.fit_calibration(logits, labels, method="ts", class_names=id2label).class_names == NAMES
+    for names in (set(NAMES), {name: int(index) for index, name in id2label.items()}):
+        with pytest.raises(cda.InputError, match="which name has which id"):
+            cda.fit_calibration(logits, labels, class_names=names)

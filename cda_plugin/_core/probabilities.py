@@ -1,0 +1,41 @@
+"""Probabilities where logits belong. A second softmax or sigmoid would flatten them, and nothing else would fail."""
+
+import torch
+from torch import Tensor
+
+from .errors import InputError
+
+ROW_SUM_TOLERANCE = 0.03
+BEYOND_LUCK_ROWS = 8
+"""Fewer rows of logits could each sum to 1 by chance."""
+_END, _FEWEST_AT_THE_ENDS = 0.05, 20
+AS_PROBS = "Pass them as probs=."
+_ADVICE = "Pass the logits: a softmax's logarithms, or a sigmoid's log odds. For a file, pass --scores probs."
+
+
+def sums_to_one(values: Tensor, tolerance: float = ROW_SUM_TOLERANCE) -> bool:
+    parts = values.tensor_split([64])
+    return all(((part.sum(1, dtype=torch.float32) - 1).abs() <= tolerance).all() for part in parts)
+
+
+def are_probabilities(values: Tensor, sigmoids: bool | None, fewest_rows: int = 1) -> bool:
+    """Rows of bare 0 and 1 are as likely to be logits."""
+    if values.ndim != 2 or len(values) < fewest_rows or not all(0 <= each <= 1 for each in values[0, :8].tolist()):
+        return False
+    low, high = map(float, values.aminmax())
+    if not 0 <= low <= high <= 1 or not ((values > 0) & (values < 1)).any():
+        return False
+    if not sigmoids and values.shape[1] > 1:
+        return sums_to_one(values)
+    # A weak model's logits may all lie between 0 and 1, but they do not both vary and pile up at the ends.
+    at_the_ends = int(((values < _END) | (values > 1 - _END)).count_nonzero())
+    varies = high - low > 0.5 or low < high / 100
+    return varies and at_the_ends >= max(_FEWEST_AT_THE_ENDS, values.numel() / 4)
+
+
+def check_not_probabilities(
+    values: Tensor, argument: str, sigmoids: bool | None = False, fewest_rows: int = 1, advice: str = _ADVICE
+) -> None:
+    if are_probabilities(values, sigmoids, fewest_rows):
+        sums = "" if sigmoids or values.shape[1] == 1 else " and sums to 1"
+        raise InputError(f"Every row of {argument} lies in [0, 1]{sums}, so these are probabilities. {advice}")
