@@ -60,7 +60,7 @@ class Classifier:
     def agreed_task(self, fitted: Task) -> Task:
         """The task of a calibration, under the model's names. It must not have its classes in another order."""
         own = self.task_of(fitted.classes)
-        if any(own.find(name) not in (None, index) for index, name in enumerate(fitted.label_names)) and own.named:
+        if own.has_in_another_order(fitted.label_names):
             raise InputError(
                 f"The calibration is for the classes {listed(fitted.names, 5)}, but the model's are in the order "
                 f"{listed(own.names, 5)}. Fit it again with the model, or with its class_names."

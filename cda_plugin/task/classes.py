@@ -95,6 +95,9 @@ class Task:
     def knows(self, names: Iterable[str]) -> bool:
         return all(self.find(name) is not None for name in names)
 
+    def has_in_another_order(self, names: Iterable[str]) -> bool:
+        return self.named and any(self.find(name) not in (None, index) for index, name in enumerate(names))
+
     @cached_property
     def _index(self) -> tuple[dict[str, int], dict[str, int]]:
         own = [(name, index) for index, name in enumerate(self.label_names)]

@@ -86,6 +86,31 @@ def test_the_teacher_stays_frozen_and_out_of_checkpoints(tmp_path):
         cda.DistillationTrainer(student, arguments(tmp_path), teacher=student)
 
 
+def test_a_teacher_with_its_classes_in_another_order_is_refused(tmp_path):
+    student, same, other = (
+        tiny_transformers(id2label=dict(enumerate(names))) for names in (["a", "b", "c"], ["A", "B", "C"], "bac")
+    )
+    cda.DistillationTrainer(student, arguments(tmp_path), teacher=same)
+    for teacher in (other, cda.CDATemperatureWrapper(other)):
+        with pytest.raises(cda.InputError, match="teacher's classes are in the order 'b', 'a'"):
+            cda.DistillationTrainer(student, arguments(tmp_path), teacher=teacher)
+
+
+def test_tags_are_distilled_as_sigmoids_by_default_and_never_as_a_softmax(tmp_path):
+    def distilled(problem_type, **parts):
+        torch.manual_seed(0)
+        student, teacher = tiny_transformers(problem_type=problem_type), tiny_transformers()
+        cda.DistillationTrainer(
+            student, arguments(tmp_path), teacher=teacher, train_dataset=rows("hot"), **parts
+        ).train()
+        return student.state_dict()
+
+    expected = distilled(None, compute_loss_func=cda.CDADistillationLoss(multi_label=True))
+    assert_close(distilled("multi_label_classification"), expected)
+    with pytest.raises(cda.InputError, match="several labels"):
+        distilled(None)
+
+
 @pytest.mark.parametrize(("labels", "bf16"), [("ids", False), ("ids", True), ("hot", False)])
 def test_the_callback_calibrates_the_model_that_is_saved(labels, bf16, tmp_path):
     held_out = rows(labels, 60, seed=1)
