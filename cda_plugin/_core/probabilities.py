@@ -5,7 +5,8 @@ from torch import Tensor
 
 from .errors import InputError
 
-ROW_SUM_TOLERANCE = 0.03
+ROW_SUM_TOLERANCE, _UNROUNDED = 0.03, 0.004
+"""How far from 1 the sum of probabilities may be: as a table rounds them, and in half precision."""
 BEYOND_LUCK_ROWS = 8
 """Fewer rows of logits could each sum to 1 by chance."""
 _END, _FEWEST_AT_THE_ENDS = 0.05, 20
@@ -25,12 +26,14 @@ def are_probabilities(values: Tensor, sigmoids: bool | None, fewest_rows: int = 
     low, high = map(float, values.aminmax())
     if not 0 <= low <= high <= 1 or not ((values > 0) & (values < 1)).any():
         return False
-    if not sigmoids and values.shape[1] > 1:
-        return sums_to_one(values)
+    softmax = not sigmoids and values.shape[1] > 1
+    if softmax and sums_to_one(values, _UNROUNDED):
+        return True
     # A weak model's logits may all lie between 0 and 1, but they do not both vary and pile up at the ends.
     at_the_ends = int(((values < _END) | (values > 1 - _END)).count_nonzero())
     varies = high - low > 0.5 or low < high / 100
-    return varies and at_the_ends >= max(_FEWEST_AT_THE_ENDS, values.numel() / 4)
+    piled = at_the_ends >= max(_FEWEST_AT_THE_ENDS, values.numel() / 4)
+    return varies and piled and (not softmax or sums_to_one(values))
 
 
 def check_not_probabilities(

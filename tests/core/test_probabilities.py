@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 import torch
-from support.data import entangled_logits
+from support.data import calibrated_logits, entangled_logits
 from torch import nn
 
 import cda_plugin as cda
@@ -56,3 +56,19 @@ def test_a_weak_models_logits_may_all_lie_between_0_and_1(low, high):
         warnings.simplefilter("error")
         assert cda.metrics.ece(logits=logits, labels=labels) < 0.06
     assert cda.fit_tag_thresholds(logits=logits, labels=labels)(logits=logits)[-1]
+
+
+@pytest.mark.filterwarnings("ignore::cda_plugin.CalibrationWarning")
+def test_a_useless_model_aimed_from_one_in_ten_to_even_odds_is_not_stopped():
+    """Both its calibrated logits are about 0.51."""
+    logits, labels = torch.randn(3000, 2), (torch.arange(3000) % 10 == 0).long()
+    calibrated = cda.fit_calibration(logits, labels, None, "bcts", "uniform")(logits)
+    assert calibrated.min() > 0 and (calibrated.sum(1) - 1).abs().max() < 0.03
+    listed = cda.fit_shortlist(logits=calibrated, labels=labels, target_prior="uniform")(logits=calibrated)
+    assert listed.gather(1, labels[:, None]).float().mean() > 0.85
+
+
+def test_rounded_probabilities_are_refused_too():
+    logits, labels = calibrated_logits(400, 4, 3)
+    with pytest.raises(cda.InputError, match="these are probabilities"):
+        cda.fit_calibration(logits.softmax(1).round(decimals=2), labels)
