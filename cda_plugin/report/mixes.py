@@ -8,9 +8,10 @@ from torch import Tensor
 from ..calibration import Calibration
 from ..metrics.bounds import repetition
 from ..task import Predictions
+from ..task.priors import NO_SHARE
 from .answers import Answers
 
-_TELLING_NATS, _STANDARD_ERRORS = 0.02, 5
+_TELLING_NATS, _TELLING_SHARE, _STANDARD_ERRORS = 0.02, 0.05, 5
 
 
 def named_prior(calibration: Calibration | None) -> Tensor | None:
@@ -39,6 +40,20 @@ def another_mix(answers: Answers, calibration: Calibration | None) -> list[str]:
     return [
         "The scored rows have another class mix than the probabilities are meant for, so a right calibration can "
         "score badly on them. Calibrate with the mix that the model will meet as the target prior."
+    ]
+
+
+def classes_without_rows(answers: Answers) -> list[str]:
+    """No weight can stand in for such a class. They tend to be the rare ones, which a calibration helps most."""
+    if answers.prior is None or answers.scores.multi_label:
+        return []
+    prior = answers.prior.cpu()
+    absent = (answers.scores.label_counts.cpu() == 0) & (prior > 2 * NO_SHARE)
+    if (share := float(prior[absent].sum())) < _TELLING_SHARE:
+        return []
+    return [
+        f"The scored rows lack {int(absent.sum()):,} of the classes, which make up {share:.0%} of the target prior. "
+        "The scores hold for the others alone, and miss what a calibration does for these. Add rows of them."
     ]
 
 

@@ -24,7 +24,7 @@ from ..task import HeldOut, Predictions
 from .answers import Answers
 from .classes import class_columns, class_rows
 from .decisions import scored_decisions
-from .mixes import another_mix, describe_weighing, is_among, named_prior, usual_mixes
+from .mixes import another_mix, classes_without_rows, describe_weighing, is_among, named_prior, usual_mixes
 from .results import Report, View
 from .verdict import verdict
 
@@ -152,8 +152,9 @@ def _report(
     )
     if last.checked[1] is not None:
         report = report.noting(describe_weighing(last))
-    warnings = _one_answer(sides) + _repeats(last.rows) + another_mix(last, calibration)
-    return replace(report, verdict=verdict(report)).warning(warnings)
+    lacking = classes_without_rows(last)
+    warnings = _one_answer(sides) + _repeats(last.rows) + another_mix(last, calibration) + lacking
+    return replace(report, verdict=verdict(report, lacks_classes=bool(lacking))).warning(warnings)
 
 
 def _repeats(rows: Predictions) -> list[str]:

@@ -11,9 +11,11 @@ _BY_GROUP = ("accuracy", "ece", "micro_f1", "mean_average_precision")
 _COMMONNESS = {"many": "common", "medium": "middling", "few": "rare"}
 
 
-def verdict(report: Report) -> dict[str, list[str]]:
+def verdict(report: Report, lacks_classes: bool = False) -> dict[str, list[str]]:
     """Sentences under their headings. What got worse comes before what is in doubt."""
-    judged = [(line.title, line) for line in headlines(report)]
+    scored = int(report.views[0].by_class["rows"].count_nonzero())
+    scope = f" on the {scored:,} of {len(report.class_names):,} classes that have rows" if lacks_classes else ""
+    judged = [(line.title + scope, line) for line in headlines(report)]
     for group in GROUPS:
         size = report.group_sizes.get(group, 0)
         whose = f"the {size:,} {_COMMONNESS[group]} {'label' if report.multi_label else 'class'}"

@@ -45,6 +45,15 @@ def test_a_target_prior_settles_it(calibrated):
     assert not report["warnings"]
 
 
+@pytest.mark.parametrize(("absent_share", "warns"), [(1, True), (0.1, False), (0, False)])
+def test_classes_of_the_target_prior_that_have_no_scored_row_are_owned_up_to(calibrated, absent_share, warns):
+    logits, labels = classes(600, EVEN, 1)
+    prior = ",".join(map(str, [1] * 7 + [absent_share] * 3))
+    report = calibrated(classes(600, TAIL, 0), (logits[labels < 7], labels[labels < 7]), "--target-prior", prior)
+    assert ("3 of the classes, which make up 30% of the target prior" in report["notes"][0]) == warns
+    assert ("on the 7 of 10 classes that have rows" in str(report["verdict"])) == bool(report["warnings"]) == warns
+
+
 def test_rows_that_are_uneven_by_luck_are_not_shown_beside_equal_classes(calibrated):
     fitted = classes(2000, EVEN, 0)
     assert fitted[1].bincount().max() > 1.15 * fitted[1].bincount().min()
