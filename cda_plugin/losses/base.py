@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .._core.errors import InputError, check_choice
-from .._core.masks import MASKED
+from .._core.masks import MASKED_IN_A_LOSS
 from .._core.scores import IGNORE_INDEX
 from .._core.tensors import ArrayLike, working_dtype
 from ..task.amounts import checked_counts
@@ -57,14 +57,12 @@ def checked_logits(output: Any) -> Tensor:
     logits = logits_of(output)
     if logits.ndim != 2:
         raise InputError(f"logits has shape {tuple(logits.shape)}. Pass shape (batch, classes).")
-    if logits.dtype == torch.float16:  # it cannot hold -1e9, so its lowest value is the usual mask
-        logits = F.threshold(logits, torch.finfo(logits.dtype).min, -torch.inf)
     return logits.to(working_dtype(logits))
 
 
 def unmasked(log_probs: Tensor) -> Tensor:
     """Log probabilities with 0 for a masked class, so that it adds nothing to a weighted sum."""
-    return F.threshold(log_probs, MASKED, 0.0)
+    return F.threshold(log_probs, MASKED_IN_A_LOSS, 0.0)
 
 
 def labelled(target: Tensor, options: Options) -> Tensor:

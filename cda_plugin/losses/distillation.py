@@ -8,7 +8,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.masks import MASKED, centred, is_mask
+from .._core.masks import MASKED_IN_A_LOSS, centred, is_mask
 from .._core.tensors import ArrayLike, as_tensor
 from ..calibration.map import Calibration
 from ..task.amounts import checked_counts, frequency
@@ -51,7 +51,8 @@ def distillation_loss(
     if teacher.shape != student.shape:
         raise InputError(f"teacher_logits has shape {tuple(teacher.shape)}. Pass {tuple(student.shape)}.")
     # Divided by a temperature, a mask such as -1e9 could pass for a logit.
-    student, teacher = (F.threshold(logits, MASKED, -torch.inf) for logits in (student, teacher))
+    student, teacher = (F.threshold(logits, MASKED_IN_A_LOSS, -torch.inf) for logits in (student, teacher))
+    teacher = teacher.masked_fill(student == -torch.inf, -torch.inf)  # the student cannot follow it there
     temperature = beside(temperature, student)
     scale = distillation_weight * temperature.max() ** 2
     if multi_label or student.shape[1] == 1:

@@ -9,7 +9,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from .._core.errors import InputError
-from .._core.masks import MASKED
+from .._core.masks import MASKED_IN_A_LOSS
 from .._core.tensors import ArrayLike
 from ..task.amounts import checked_counts
 from .base import CallOptions, Loss, Options, beside, check_target, checked_logits, labelled, reduced
@@ -31,7 +31,7 @@ def bce_terms(
     target, counted = _entries(logits, target, options)
     if smoothing is not None:
         target = target + beside(smoothing, logits) * (0.5 - target)
-    masked = (logits <= MASKED) & (target < 0.5)
+    masked = (logits <= MASKED_IN_A_LOSS) & (target < 0.5)
     weight, pos_weight = (
         None if each is None else beside(each, logits) for each in (options.get("weight"), pos_weight)
     )
@@ -83,9 +83,9 @@ def asymmetric_loss(
     >>> round(asymmetric_loss(torch.zeros(1, 2), torch.tensor([[1, 0]])).item(), 4)
     0.7177
     """
-    logits, weight = checked_logits(logits).clamp(min=MASKED), options.get("weight")
+    logits, weight = checked_logits(logits).clamp(min=MASKED_IN_A_LOSS), options.get("weight")
     present, counted = _entries(logits, target, options)
-    log_clip = logits.new_full((), math.log(clip) if clip else MASKED)
+    log_clip = logits.new_full((), math.log(clip) if clip else MASKED_IN_A_LOSS)
     log_rest = torch.logaddexp(F.logsigmoid(-logits), log_clip).clamp(max=0)
     positive = (gamma_pos * F.logsigmoid(-logits)).exp() * F.logsigmoid(logits)
     negative = (logits.sigmoid() - clip).clamp(min=1e-12) ** gamma_neg * log_rest

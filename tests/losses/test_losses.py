@@ -98,6 +98,13 @@ def test_the_long_tail_losses_follow_their_papers(seed):
         assert_close(cda.AsymmetricLoss(gamma_neg, gamma_pos, clip)(logits, hot), expected.float())
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_class_that_only_the_student_masks_is_left_out_of_the_divergence(multi_label):
+    student, teacher, loss = torch.randn(5, 4), torch.randn(5, 4), cda.CDADistillationLoss(multi_label=multi_label)
+    student[:, 3] = -torch.inf
+    assert_close(loss(student, teacher), loss(student[:, :3], teacher[:, :3]))
+
+
 def test_a_masked_class_takes_no_share_of_the_smoothing():
     logits, ids = torch.tensor([[2.0, -torch.inf, -1]], requires_grad=True), torch.tensor([0])
     losses = [cda.CDALabelSmoothingLoss(COUNTS)(logits, target) for target in (ids, F.one_hot(ids, 3).float())]
@@ -167,7 +174,8 @@ class TestEveryLoss:
         assert_close(loss(logits, target), expected)
 
     @pytest.mark.parametrize(
-        ("mask", "dtype"), [(-1e9, torch.float32), (-65504, torch.float16), (-3e38, torch.bfloat16)]
+        ("mask", "dtype"),
+        [(-1e9, torch.float32), (-65504, torch.float16), (-65504, torch.float32), (-3e38, torch.bfloat16)],
     )
     def test_a_huge_negative_logit_is_a_mask(self, kind, mask, dtype):
         (loss, target), logits = case(kind), torch.randn(5, 3).to(dtype)
