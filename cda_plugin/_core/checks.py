@@ -15,6 +15,8 @@ MAX_CLASSES = 1_000_000
 # Wide enough for probabilities stored in bfloat16 or rounded in a spreadsheet.
 # Fewer multi-label rows could each have one label by chance.
 _ONE_HOT_ROWS = 10
+# Fewer class ids of -1, beside only 1, could mean unlabelled.
+_FEWEST_SIGNS = 5
 
 
 def checked_scores(
@@ -105,8 +107,8 @@ def _labels_and_gaps(labels: Tensor, classes: int) -> tuple[Tensor, bool]:
     low, high = map(int, labels.aminmax()) if labels.numel() else (0, 0)
     if has_gaps := low < 0:
         unlabelled = (labels == -1) | (labels == IGNORE_INDEX)
-        if hot and (labels == -1).any() and high == 1 and not (labels == 0).any():
-            raise InputError("labels holds -1 and 1, but -1 means unlabelled. Write 0 for an absent label.")
+        if high == 1 and int((labels == -1).sum()) >= (1 if hot else _FEWEST_SIGNS) and not (labels == 0).any():
+            raise InputError("labels holds -1 and 1, but -1 means unlabelled. Write 0 for a negative or absent one.")
         low, labels = (int(labels.masked_fill(unlabelled, 0).amin()), labels.masked_fill(unlabelled, IGNORE_INDEX))
     if low < 0 or high >= (2 if hot else classes):
         allowed = "multi-hot labels are 0 or 1" if hot else f"there are {classes} classes, 0 to {classes - 1}"

@@ -73,6 +73,8 @@ def _labels(frame: Any, path: Path) -> dict[str, Any]:
         return {"labels": column.tolist()}
     if "" in (text := text_of(column)):
         raise InputError(f"{path}, row {text.index('') + 1}, has no label. Fill it in, or write -100.")
+    if set(text) == {"-1", "1"}:  # more likely two classes than one, which the check of the ids will say
+        return {"labels": np.array(text, dtype=int)}
     return {"labels": [None if label in ("-100", "-1") else label for label in text]}
 
 

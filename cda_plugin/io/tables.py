@@ -44,6 +44,7 @@ def read_table(
         lines = list(islice(file, _LINES_TO_LOOK_AT))
         separator = _separator(lines)
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    rows = [[row[0].removeprefix("# "), *row[1:]] if row else row for row in rows]  # as np.savetxt marks its header
     start = next((number for number, row in enumerate(rows) if is_header(row)), -1)
     header: list = rows[start] if start >= 0 else list(range(max(map(len, rows), default=1)))
     if repeated := [name for name, uses in Counter(header).items() if uses > 1 and name != ""]:
@@ -85,8 +86,9 @@ def _separator(lines: list[str]) -> str:
 
 
 def text_of(column: "pd.Series") -> list[str]:
-    """Cells without their padding, whole numbers without a spreadsheet's ".0", and "" where they are empty."""
+    """Cells without their padding, whole numbers without ".0" or an exponent, and "" where they are empty."""
     text = column.astype(object).fillna("").astype(str).str.strip()
+    text = text.str.replace(r"^-?\d\.\d+e\+\d\d$", lambda match: repr(float(match[0])), regex=True)
     return text.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True).tolist()
 
 

@@ -141,3 +141,20 @@ def test_a_label_map_places_columns_that_have_other_names(tmp_path):
     ]:
         rows = read_predictions(tmp_path / "p.csv", Columns("logits"), model, label_map).scored
         assert_close((rows.logits, rows.labels), (logits, logits.argmax(1)))
+
+
+def test_a_table_that_numpy_saved(tmp_path):
+    logits, labels = np.random.default_rng(0).normal(size=(30, 12)), np.arange(30) % 12
+    header = ",".join([*(f"logit_{index}" for index in range(12)), "label"])
+    np.savetxt(tmp_path / "p.csv", np.c_[logits, labels], delimiter=",", header=header)
+    scores, ids = read(tmp_path / "p.csv")
+    assert ids.tolist() == labels.tolist()
+    np.testing.assert_allclose(scores, logits, atol=1e-6)
+
+
+def test_classes_written_as_minus_one_and_one_are_not_scored_by_their_positives_alone(tmp_path):
+    (tmp_path / "p.csv").write_text("prob,label\n" + "0.2,-1\n0.7,1\n" * 5)
+    np.savez(tmp_path / "p.npz", probs=[[0.8, 0.2], [0.3, 0.7]] * 5, labels=[-1, 1] * 5)
+    for name in ("p.csv", "p.npz"):
+        with pytest.raises(InputError, match="-1 means unlabelled"):
+            read(tmp_path / name)
