@@ -23,7 +23,7 @@ def read_image(source: Any, where: str = "", shortest_side: int | None = None) -
     with explained(
         f"Cannot read the image {where}", "Repair or remove it.", also=(SyntaxError, TypeError, LookupError)
     ):
-        image = _opened(_content(source))
+        image = _opened(_content(source), where)
         if image.width * image.height > MAX_PIXELS:
             raise InputError(f"The image {where} has {image.size} pixels; the limit is {MAX_PIXELS:,}. Shrink it.")
         if shortest_side:
@@ -52,7 +52,7 @@ def _content(source: Any) -> Any:
     return source.get("bytes") or source["path"] if isinstance(source, dict) else source
 
 
-def _opened(content: Any) -> Image.Image:
+def _opened(content: Any, where: str) -> Image.Image:
     if isinstance(content, Image.Image):
         return content
     if isinstance(content, str) and "://" in content:  # a streamed data set names files inside archives
@@ -61,7 +61,11 @@ def _opened(content: Any) -> Image.Image:
         return ImageFeature().decode_example({"path": content, "bytes": None})
     if isinstance(content, str | Path | bytes):
         return Image.open(io.BytesIO(content) if isinstance(content, bytes) else content)
-    return Image.fromarray(np.asarray(content, dtype=np.uint8))
+    pixels = np.asarray(content)
+    pixels = pixels * 255 if pixels.dtype.kind in "fb" and pixels.max() <= 1 else pixels
+    if not 0 <= pixels.min() <= pixels.max() <= 255:
+        raise InputError(f"The image {where} has values outside 0 to 255. Store it as it was before normalising.")
+    return Image.fromarray(pixels.round().astype(np.uint8))
 
 
 def _in_eight_bits(image: Image.Image, where: str) -> Image.Image:

@@ -10,7 +10,8 @@ from .._core.errors import InputError, listed
 from .._core.files import public_name
 from ..task import HeldOut, LabelMap, Task, match
 from .counting import tally
-from .folders import UNSPLIT, Listing, images_under
+from .folders import images_under
+from .listing import UNSPLIT, Listing
 from .sources import DataSource, as_dataset, split_for
 from .split import Split
 

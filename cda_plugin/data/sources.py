@@ -11,7 +11,9 @@ from PIL import Image
 
 from .._core.errors import InputError, explained
 from .._core.files import looks_like_hub_id
-from .folders import ROLES, UNSPLIT, Listing, list_folder, list_split_files
+from .folders import list_folder
+from .listing import ROLES, UNSPLIT, Listing
+from .manifests import list_split_files
 
 DIGITS = "builtin:digits"
 

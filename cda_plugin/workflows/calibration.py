@@ -19,7 +19,7 @@ from ..calibration.priors import calibration_prior
 from ..calibration.repeats import grouped
 from ..data.batches import Batching
 from ..data.cuts import halved
-from ..data.folders import UNSPLIT
+from ..data.listing import UNSPLIT
 from ..data.roles import unlabelled_split
 from ..data.sources import DataSource
 from ..data.split import Split

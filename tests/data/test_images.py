@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -39,3 +40,11 @@ def test_deep_pixels_of_unknown_range_stop(tmp_path, mode, value):
     Image.new(mode, (4, 4), value).save(tmp_path / "scan.tiff")
     with pytest.raises(InputError, match=r"scan\.tiff has 32-bit pixels"):
         read_image(tmp_path / "scan.tiff")
+
+
+def test_an_array_of_pixels_is_scaled_or_refused_but_never_cut_to_black():
+    colour = np.full((4, 4, 3), [255, 51, 0])
+    for pixels in (colour, colour / 255, (colour * 1.0).tolist()):
+        assert read_image(pixels).getpixel((0, 0)) == (255, 51, 0)
+    with pytest.raises(InputError, match="before normalising"):
+        read_image(colour / 64 - 2)

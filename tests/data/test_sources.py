@@ -6,7 +6,10 @@ from support.data import write_image_folder
 from support.files import SAVED_AS, written
 
 from cda_plugin import InputError
+from cda_plugin.data.roles import Roles, held_out_splits
 from cda_plugin.data.sources import DataSource
+from cda_plugin.data.split import Split
+from cda_plugin.task import Task
 
 
 def test_split_files_allow_spaces_and_windows_habits(tmp_path):
@@ -104,3 +107,28 @@ def test_two_spellings_in_a_table_of_paths_stop(tmp_path, other):
     (tmp_path / "train.csv").write_text(f"path,label\nimg/0.png,café\nimg/1.png,{other}\n", encoding="utf-8")
     with pytest.raises(InputError, match="Spell each class one way"):
         DataSource(str(tmp_path)).open()
+
+
+def table_of(folder, name, cells):
+    put(folder, *(f"{name}{row}.png" for row in range(len(cells))))
+    lines = "".join(f'{name}{row}.png,"{cell}"\n' for row, cell in enumerate(cells))
+    (folder / f"{name}.csv").write_text("path,labels\n" + lines)
+
+
+@pytest.mark.parametrize(
+    ("sky", "sea", "between"), [("sky", "sea", " | "), ("sky", "sea", ";"), ("sky", "sea", ", "), ("0", "1", "|")]
+)
+def test_a_table_may_list_several_tags_in_a_cell(tmp_path, sky, sea, between):
+    table_of(tmp_path, "train", [sky, sea, sea + between + sky, "", "-100"])
+    table_of(tmp_path, "val", [sea, sea])
+    table_of(tmp_path, "test", ["", ""])
+    rows = held_out_splits(DataSource(str(tmp_path)), Roles(), Task(("sky", "sea")), None, counted=True)
+    assert rows.task.multi_label and rows.class_counts.tolist() == [2, 2]
+    assert rows.calibration is None and rows.scored.labels(rows.task).tolist() == [[0, 1], [0, 1]]
+    train = Split.of(DataSource(str(tmp_path)).open()["train"])
+    assert train.labels(rows.task).tolist() == [[1, 0], [0, 1], [1, 1], [0, 0], [-100, -100]]
+
+
+def test_a_comma_in_a_class_name_makes_no_tags(tmp_path):
+    table_of(tmp_path, "train", names := ["tench, Tinca tinca", "crane", "crane, bird"])
+    assert [label for _, label in opened(tmp_path)["train"]] == names
