@@ -15,10 +15,15 @@ _FEWEST_MULTIPLICATIONS = 1 << 24  # oneDNN first compiles a kernel for each sha
 
 def onednn_takes(*tensors: Tensor | None) -> bool:
     """Whether its kernels may be called directly: they have no derivatives, and no exporter knows them."""
+    allowed = are_plain(*tensors) and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return bool(allowed) and not torch.is_autocast_enabled("cpu")
+
+
+def are_plain(*tensors: Tensor | None) -> bool:
+    """Whether they are float32 values on a CPU, of which nobody wants a graph or a derivative."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
         return False
-    allowed = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-    return bool(allowed) and not torch.is_autocast_enabled("cpu") and all(map(_is_plain, tensors))
+    return all(map(_is_plain, tensors))
 
 
 def _is_plain(tensor: Tensor | None) -> bool:

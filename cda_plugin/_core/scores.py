@@ -143,9 +143,7 @@ class Scores:
     @cached_property
     def means(self) -> Tensor:
         """Each row's mean logit, or NaN if all its classes are masked."""
-        if self.has_masks:
-            return self.per_row(lambda _, chunk: [row_means(chunk, chunk <= MASKED)[:, 0]])[0]
-        return self.per_row(lambda _, chunk: [chunk.mean(1)])[0]
+        return self.per_row(lambda _, chunk: [row_means(chunk, chunk <= MASKED if self.has_masks else None)[:, 0]])[0]
 
     @cached_property
     def positives(self) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .._core import products
 from .._core.errors import InputError, explained
 from .._core.kernels import chunk_size, joined
-from .._core.masks import centred, is_mask
+from .._core.masks import centred, masks_in
 from .._core.probabilities import BEYOND_LUCK_ROWS, check_not_probabilities
 from .._core.tensors import ArrayLike, as_tensor, without_autocast, working_dtype
 from ..decisions import RULES, Rule
@@ -149,12 +149,12 @@ class Calibration(nn.Module):
         """The map without its bias. A masked logit stays masked, and says nothing of other classes."""
         if self.mixing is None and not self.center:
             return logits / self.temperature.to(logits.device)
-        masks = is_mask(logits)
+        masks = masks_in(logits)
         features = centred(logits, masks) if self.center else logits
         mapped = features / self.temperature.to(logits.device)
         if self.mixing is None:
             return mapped
-        features = features.masked_fill(masks, 0)
+        features = features if masks is None else features.masked_fill(masks, 0)
         with without_autocast(logits.device):
             if self.basis is not None and self.diagonal is not None:
                 mapped = torch.addcmul(mapped, features, _like(logits, self.diagonal))

@@ -50,6 +50,14 @@ def test_a_row_whose_own_label_is_mildly_masked_is_an_outlier(multi_label):
     assert (found.probabilities(logits) - clean.probabilities(logits)).abs().mean() < 0.01
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_graph_made_on_unmasked_logits_still_knows_masks():
+    calibration, logits = cda.Calibration(torch.rand(4) + 1, mixing=torch.randn(4, 4)), torch.randn(5, 4)
+    masked = logits.index_fill(1, torch.tensor(2), -1e4)
+    for graph in (torch.jit.trace(calibration, logits), torch.export.export(calibration, (logits,)).module()):
+        assert_close(graph(masked), calibration(masked))
+
+
 def test_logits_on_a_large_scale_are_not_masks():
     logits, labels, _ = long_tailed_logits()
     logits = logits - logits.amax(1).quantile(0.1)  # so that some rows' largest logit is near 0
