@@ -146,8 +146,8 @@ def has_one_label_each(hot: Tensor) -> bool:
 
 
 def check_logits(scores: Scores, argument: str = "logits") -> None:
-    top = scores.top
-    if not math.isfinite(top.sum()):
+    if not math.isfinite(scores.mean_top):
+        top = scores.top
         # A sigmoid may rule out every label of a row, but a softmax needs one class left.
         bad = ~(top < torch.inf) if scores.multi_label else ~top.isfinite()
         if bad.any():

@@ -141,6 +141,11 @@ class Scores:
         return top if self.kept is None else top[self.kept]
 
     @cached_property
+    def mean_top(self) -> float:
+        """One number, by which most checks of all rows can be skipped."""
+        return float(self.top.sum()) / self.rows
+
+    @cached_property
     def means(self) -> Tensor:
         """Each row's mean logit, or NaN if all its classes are masked."""
         return self.per_row(lambda _, chunk: [row_means(chunk, chunk <= MASKED if self.has_masks else None)[:, 0]])[0]
