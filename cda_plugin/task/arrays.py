@@ -1,7 +1,7 @@
 """A caller's arrays in a task's order. A DataFrame's columns say which class is which."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from os.path import commonprefix
@@ -21,6 +21,7 @@ from .labels import Labels
 from .predictions import Predictions
 
 _LOOKED_AT = 200
+"""Labels to look at for a name, since the first few may be missing."""
 
 
 def column_names(values: ArrayLike) -> tuple[str, ...] | None:
@@ -31,7 +32,7 @@ def column_names(values: ArrayLike) -> tuple[str, ...] | None:
 def in_order(values: ArrayLike, names: Sequence[str] | None, argument: str) -> Tensor:
     """The columns of a DataFrame, or the entries of a Series, go by name or id. All else goes by position."""
     tensor = as_tensor(values, argument)
-    keys = list(getattr(values, "columns", values.keys() if hasattr(values, "keys") else ()))
+    keys = list(getattr(values, "columns", values.keys() if tensor.ndim == 1 and hasattr(values, "keys") else ()))
     if names is not None and len(keys) == len(names) and all(isinstance(key, str) for key in keys):
         ids = _ids_by_name(keys, names, argument)
     else:
@@ -99,7 +100,7 @@ def _names_by_id(names: Any) -> list[str]:
     if isinstance(names, Mapping):
         by_id = {str(key): name for key, name in names.items()}
         names = [by_id.get(str(index)) for index in range(len(names))]
-    if isinstance(names, str | Set) or any(name is None for name in names):
+    if isinstance(names, str | set | frozenset) or None in (names := list(names)):
         raise InputError("class_names does not say which name has which id. Pass a list in the logits' order.")
     return list(map(str, names))
 

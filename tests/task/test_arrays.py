@@ -121,15 +121,15 @@ def test_nullable_columns_list_columns_and_a_missing_first_label_are_read():
     names = pd.Series([None] + [NAMES[each] for each in labels[1:]])
     expected = accuracy_score(labels[1:], logits[1:].argmax(1))
     assert cda.metrics.accuracy(logits=frame(logits).convert_dtypes(), labels=names) == pytest.approx(expected)
-    assert cda.metrics.accuracy(logits=pd.Series(list(logits[1:].numpy())), labels=labels[1:]) == pytest.approx(
-        expected
-    )
+    shuffled = pd.DataFrame({"logits": list(logits[1:].numpy()), "label": labels[1:]}).sample(frac=1, random_state=0)
+    assert cda.metrics.accuracy(logits=shuffled["logits"], labels=shuffled["label"]) == pytest.approx(expected)
 
 
 def test_class_names_may_be_an_id2label_but_must_have_an_order():
     logits, labels = rows()
     id2label = {str(index): name for index, name in reversed(list(enumerate(NAMES)))}
-    assert cda.fit_calibration(logits, labels, method="ts", class_names=id2label).class_names == NAMES
+    for names in (id2label, dict.fromkeys(NAMES).keys(), iter(NAMES)):
+        assert cda.fit_calibration(logits, labels, method="ts", class_names=names).class_names == NAMES
     for names in (set(NAMES), {name: int(index) for index, name in id2label.items()}):
         with pytest.raises(cda.InputError, match="which name has which id"):
             cda.fit_calibration(logits, labels, class_names=names)
