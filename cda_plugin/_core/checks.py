@@ -12,7 +12,6 @@ from .scores import IGNORE_INDEX, Scores
 from .tensors import ArrayLike, as_tensor, cast
 
 MAX_CLASSES = 1_000_000
-# Wide enough for probabilities stored in bfloat16 or rounded in a spreadsheet.
 # Fewer multi-label rows could each have one label by chance.
 _ONE_HOT_ROWS = 10
 # Fewer class ids of -1, beside only 1, could mean unlabelled.
@@ -20,7 +19,11 @@ _FEWEST_SIGNS = 5
 
 
 def checked_scores(
-    logits: ArrayLike = None, probs: ArrayLike = None, labels: ArrayLike = None, multi_label: bool | None = None
+    logits: ArrayLike = None,
+    probs: ArrayLike = None,
+    labels: ArrayLike = None,
+    multi_label: bool | None = None,
+    names: tuple[str, ...] | None = None,
 ) -> Scores:
     """Check scores against their labels, and leave out the rows that have none.
 
@@ -42,7 +45,7 @@ def checked_scores(
             targets = targets.argmax(1)
         elif multi_label is False:
             raise InputError("labels has multi-hot rows. Pass class ids, or multi_label=True.")
-    scores = Scores(values, targets, probs is None, kept)
+    scores = Scores(values, targets, probs is None, kept, names)
     (check_logits if scores.are_logits else _check_probs)(scores)
     return scores
 

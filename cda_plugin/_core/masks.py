@@ -10,7 +10,7 @@ MASKED = -1e8
 MILD_MASK, ORDINARY = -900.0, 100.0
 """So is one such as -999, -1e4 or float16's lowest, in a row whose largest logit is of ordinary size."""
 MASKED_IN_A_LOSS = -65_000.0
-"""A loss makes no pass to find masks. This takes in float16's lowest value, which the Trainer passes as float32."""
+"""What a loss leaves out of its sums. It takes in float16's lowest value, which the Trainer passes as float32."""
 
 
 def is_mask(logits: Tensor) -> Tensor:

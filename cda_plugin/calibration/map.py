@@ -147,9 +147,7 @@ class Calibration(nn.Module):
 
     def linear(self, logits: Tensor) -> Tensor:
         """The map without its bias. A masked logit stays masked, and says nothing of other classes."""
-        if self.mixing is None and not self.center:
-            return logits / self.temperature.to(logits.device)
-        masks = masks_in(logits)
+        masks = masks_in(logits) if self.center or self.mixing is not None else None
         features = centred(logits, masks) if self.center else logits
         mapped = features / self.temperature.to(logits.device)
         if self.mixing is None:

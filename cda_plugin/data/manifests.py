@@ -9,14 +9,13 @@ from PIL import Image
 
 from .._core.errors import InputError, listed
 from .._core.files import read_text
-from ..io.tables import LABEL_COLUMNS, read_table, text_of
+from ..io.tables import LABEL_COLUMNS, UNLABELLED, read_table, text_of
 from ..task.classes import normalised
 from .listing import ROLES, SPLIT_NAMES, UNSPLIT, Listing, visible
 
 TABLES = (".csv", ".tsv")
 _PATH_HEADER = re.compile(r"((file|image|img) ?)?(path|name|id)?")
 _BETWEEN_TAGS = re.compile(r"\s*(?:[|;]|,(?!\d))\s*")
-_UNLABELLED = ("-1", "-100")
 
 
 def list_tables(folder: Path) -> dict[str, Listing]:
@@ -33,7 +32,7 @@ def list_tables(folder: Path) -> dict[str, Listing]:
     for file in named or tables:
         for path, label, split in tables[file]:
             by_split.setdefault(named.get(file, split).lower(), []).append((path, label))
-    cells = {label for rows in by_split.values() for _, label in rows} - {"", *_UNLABELLED}
+    cells = {label for rows in by_split.values() for _, label in rows} - {"", *UNLABELLED}
     tags = _tags_in(cells)
     used = {tag for each in tags.values() for tag in each} or cells
     spellings = Counter(map(normalised, used))

@@ -13,7 +13,7 @@ from .._core.errors import InputError
 from .._core.probabilities import AS_PROBS, BEYOND_LUCK_ROWS, check_not_probabilities
 from .._core.tensors import ArrayLike, working_dtype
 from ..task.arrays import in_order
-from ..task.priors import NO_SHARE
+from ..task.priors import lacking_rows
 
 NEVER = torch.inf
 """The threshold that no probability reaches."""
@@ -60,7 +60,7 @@ class Rule:
 
 def classes_left_out(label_counts: Tensor, prior: Tensor) -> dict[str, int]:
     """A setting that counts the classes which will occur, but have no rows that a promise could rest on."""
-    absent = int(((label_counts == 0) & (prior > 2 * NO_SHARE)).sum())
+    absent = int(lacking_rows(label_counts, prior).sum())
     return {"classes_without_rows": absent} if absent else {}
 
 

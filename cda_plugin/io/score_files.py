@@ -12,7 +12,7 @@ from .._core.files import check_readable
 from ..task import Task
 from ..task.classes import normalised
 from .score_columns import NAME_THEM, SCORE_NAMES, Columns, score_columns
-from .tables import LABEL_COLUMNS, TABLE_SUFFIXES, numbers_in, read_table, text_of
+from .tables import LABEL_COLUMNS, TABLE_SUFFIXES, UNLABELLED, numbers_in, read_table, text_of
 
 MAX_BYTES = 16 << 30
 _LABEL_NAMES = (*map(normalised, LABEL_COLUMNS), "y", "y true", "true label", "references")
@@ -75,7 +75,7 @@ def _labels(frame: Any, path: Path) -> dict[str, Any]:
         raise InputError(f"{path}, row {text.index('') + 1}, has no label. Fill it in, or write -100.")
     if set(text) == {"-1", "1"}:  # more likely two classes than one, which the check of the ids will say
         return {"labels": np.array(text, dtype=int)}
-    return {"labels": [None if label in ("-100", "-1") else label for label in text]}
+    return {"labels": [None if label in UNLABELLED else label for label in text]}
 
 
 def _numbers(frame: Any, path: Path, advice: str = "") -> np.ndarray:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
+UNLABELLED = ("-1", "-100")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 # In order of preference, since a file with decimal commas splits evenly on the comma too.
 _SEPARATORS = "\t;,|"

@@ -73,8 +73,10 @@ class Classifier:
 
     def has_changed_since(self, fingerprint: str | None) -> bool:
         """Where that is certain. Half precision, or an adapter that an export merged, changes only the hash."""
+        if fingerprint is None or hasattr(self.model, "merge_and_unload"):
+            return False
         exact = all(weight.element_size() >= 4 for weight in self.model.parameters())
-        return exact and not hasattr(self.model, "merge_and_unload") and fingerprint not in (None, self.fingerprint)
+        return exact and fingerprint != self.fingerprint
 
     def probe(self) -> Probe:
         return probe(self.model, self.library.sample_inputs())

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..calibration import Calibration
 from ..metrics.bounds import repetition
 from ..task import Predictions
-from ..task.priors import NO_SHARE
+from ..task.priors import lacking_rows
 from .answers import Answers
 
 _TELLING_NATS, _TELLING_SHARE, _STANDARD_ERRORS = 0.02, 0.05, 5
@@ -48,7 +48,7 @@ def classes_without_rows(answers: Answers) -> list[str]:
     if answers.prior is None or answers.scores.multi_label:
         return []
     prior = answers.prior.cpu()
-    absent = (answers.scores.label_counts.cpu() == 0) & (prior > 2 * NO_SHARE)
+    absent = lacking_rows(answers.scores.label_counts.cpu(), prior)
     if (share := float(prior[absent].sum())) < _TELLING_SHARE:
         return []
     return [

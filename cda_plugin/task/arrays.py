@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from os.path import commonprefix
 from typing import Any
@@ -114,8 +113,7 @@ def named_scores(
         return checked_scores(logits, probs, labels, multi_label)
     values, names = score_matrix(in_order(given, None, argument), argument), column_names(given)
     labels = _given_labels(labels, values.shape[1], names, multi_label)
-    scores = checked_scores(**{argument: values}, labels=labels, multi_label=multi_label)
-    return scores if names is None else replace(scores, names=names)
+    return checked_scores(**{argument: values}, labels=labels, multi_label=multi_label, names=names)
 
 
 def task_of(scores: Scores) -> Task:

@@ -40,6 +40,11 @@ def checked_prior(prior: Prior, task: Task) -> Tensor:
     return shares.clamp(NO_SHARE, 1 - 1e-6)
 
 
+def lacking_rows(label_counts: Tensor, prior: Tensor) -> Tensor:
+    """Which classes will occur, but have no row."""
+    return (label_counts == 0) & (prior > 2 * NO_SHARE)
+
+
 def outcome_weights(rates: Tensor, positives: Tensor, labelled: Tensor) -> Tensor:
     """What a negative and a positive row of each label count as, to give it its rate; 1 where it lacks either kind."""
     seen = torch.stack([labelled - positives, positives])
