@@ -103,7 +103,7 @@ class Calibration(nn.Module):
 
     def _checked_rule(self, rule: Rule) -> Rule:
         names = self.task.names if self.task.named else rule.names
-        reordered = rule.names != names and set(rule.names or ()) == set(names or ())
+        reordered = rule.names != names and self.task.has_in_another_order(rule.names or ())
         if reordered or (tuple(rule.thresholds.shape), rule.multi_label) != ((self.num_classes,), self.multi_label):
             raise InputError(f"The {rule.name} rule was fitted for other outputs. Fit it on this calibration's logits.")
         return rule if rule.names == names else dataclasses.replace(rule, names=names)

@@ -88,6 +88,8 @@ def per_label(amounts: ArrayLike, task: Task | None, argument: str) -> Tensor:
 
 def _class_ids(amounts: ArrayLike, keys: list[Any] | None, task: Task | None, argument: str) -> list[int] | None:
     """The class of each amount, or None where they are in order already."""
+    if keys is not None and not (task and task.knows(map(str, keys))):
+        keys = [int(key) if isinstance(key, float) and key.is_integer() else key for key in keys]  # as pandas holds ids
     if keys is not None and task is not None:
         return task.ids(keys, argument)
     if keys is not None:

@@ -133,3 +133,25 @@ def test_class_names_may_be_an_id2label_but_must_have_an_order():
     for names in (set(NAMES), {name: int(index) for index, name in id2label.items()}):
         with pytest.raises(cda.InputError, match="which name has which id"):
             cda.fit_calibration(logits, labels, class_names=names)
+
+
+def test_a_rule_whose_names_are_typed_differently_must_have_the_calibrations_order():
+    logits, labels = rows()
+    calibration = cda.fit_calibration(frame(logits), labels, method="ts")
+    same, other = (
+        cda.fit_shortlist(logits=frame(logits).set_axis(names, axis=1).rename(columns=str.upper), labels=labels)
+        for names in (NAMES, NAMES[::-1])
+    )
+    assert calibration.with_rules(same).rules["shortlist"].names == tuple(NAMES)
+    with pytest.raises(cda.InputError, match="fitted for other outputs"):
+        calibration.with_rules(other)
+
+
+def test_counts_of_a_label_column_with_gaps_go_by_id():
+    """Pandas stores such a column as floats."""
+    logits, labels = rows()
+    counts = pd.Series([None, *labels.tolist()]).value_counts()
+    assert cda.fit_calibration(logits, labels, counts, "ts").class_counts.tolist() == labels.bincount().tolist()
+    grades = pd.Series([7, 8, 9], [0.0, 0.5, 1.0])
+    calibration = cda.fit_calibration(logits[:, :3], labels % 3, grades, "vector", class_names=[1.0, 0.5, 0.0])
+    assert calibration.class_counts.tolist() == [9, 8, 7]
