@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._core.checks import given_scores
 from .._core.errors import InputError
-from .._core.probabilities import AS_PROBS, BEYOND_LUCK_ROWS, check_not_probabilities
+from .._core.probabilities import BEYOND_LUCK_ROWS, check_calibrated_logits
 from .._core.tensors import ArrayLike, working_dtype
 from ..task.arrays import in_order
 from ..task.priors import lacking_rows
@@ -47,7 +47,7 @@ class Rule:
             )
         values = values.to(working_dtype(values))
         if probs is None:
-            check_not_probabilities(values, argument, self.multi_label, BEYOND_LUCK_ROWS, AS_PROBS)
+            check_calibrated_logits(values, self.multi_label, BEYOND_LUCK_ROWS)
             values = values.sigmoid() if self.multi_label else values.softmax(-1)
         if values.numel() and not 0 <= float(values.amin()) <= float(values.amax()) <= 1 + ROUNDING:
             fix = "Pass finite logits" if probs is None else "If these are logits, pass them as logits="

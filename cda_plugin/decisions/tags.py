@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._core.errors import InputError, check_choice, warn
 from .._core.kernels import flat_positions_above
-from .._core.probabilities import AS_PROBS, check_not_probabilities
+from .._core.probabilities import check_calibrated_logits
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
 from ..task.arrays import named_scores, task_of
@@ -58,7 +58,7 @@ def fit_tag_thresholds(
     labels = labels if hasattr(labels, "shape") else as_tensor(labels, "labels")
     given = named_scores(logits, probs, labels, labels.shape[1:] > (1,) or None)
     if given.are_logits:
-        check_not_probabilities(given.values, "logits", given.multi_label, advice=AS_PROBS)
+        check_calibrated_logits(given.values, given.multi_label)
     scores = given if given.multi_label else _as_one_output(given, positive)
     rates = None
     if target_prior is not None:

@@ -39,7 +39,7 @@ def checked_rows(target_prior: Prior = None, **rows: Any) -> tuple[Scores, Tenso
     """The scores, and each tag's rate, or the share of each class id where that differs from the rows' own."""
     scores = named_scores(**rows)
     suspect = scores.are_logits and 0 <= scores.mean_top <= 1
-    if suspect and are_probabilities(scores.values, scores.multi_label, BEYOND_LUCK_ROWS):
+    if suspect and are_probabilities(scores.values, scores.multi_label, BEYOND_LUCK_ROWS, calibrated=True):
         warn(f"logits looks like probabilities, and is scored as logits all the same. {AS_PROBS}")
     if target_prior is None:
         return scores, None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._core.checks import checked_scores, given_scores, score_matrix
 from .._core.errors import InputError, listed
-from .._core.probabilities import AS_PROBS, check_not_probabilities
+from .._core.probabilities import check_calibrated_logits, check_not_probabilities
 from .._core.scores import Scores
 from .._core.tensors import ArrayLike, as_tensor
 from .amounts import names_in
@@ -125,5 +125,5 @@ def softmax_scores(logits: ArrayLike, probs: ArrayLike, labels: ArrayLike, purpo
     if scores.multi_label:
         raise InputError(f"{purpose} needs a softmax, but these labels mean sigmoid outputs. Use fit_tag_thresholds.")
     if scores.are_logits:
-        check_not_probabilities(scores.values, "logits", advice=AS_PROBS)
+        check_calibrated_logits(scores.values, sigmoids=False)
     return scores

@@ -72,3 +72,15 @@ def test_rounded_probabilities_are_refused_too():
     logits, labels = calibrated_logits(400, 4, 3)
     with pytest.raises(cda.InputError, match="these are probabilities"):
         cda.fit_calibration(logits.softmax(1).round(decimals=2), labels)
+
+
+def test_a_weak_models_rounded_probabilities_are_refused_as_raw_logits():
+    probs, labels = (0.2 * torch.randn(400, 4)).softmax(1).round(decimals=2), torch.randint(4, [400])
+    calibration = cda.Calibration([1.0] * 4, prior=[0.25] * 4)
+    for misuse in (
+        lambda: cda.fit_calibration(probs, labels),
+        lambda: cda.estimate_prior(calibration, probs),
+        lambda: calibration(probs.numpy()),
+    ):
+        with pytest.raises(cda.InputError, match="these are probabilities"):
+            misuse()
