@@ -123,3 +123,13 @@ def transposed(matrix: Tensor) -> Tensor:
         # Bands of rows stay in the cache, and as 4-D tensors they avoid torch's slow 2-D transpose.
         result[None, :, start : start + step, None] = matrix[start : start + step].T[None, :, :, None]
     return result
+
+
+def spectrum(products: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues and eigenvectors of a covariance.
+
+    LAPACK often fails on the many exact zeros that dead features give it. A shift leaves the vectors as they are.
+    """
+    shift = products.diagonal().mean()
+    values, vectors = torch.linalg.eigh(products.diagonal_scatter(products.diagonal() + shift))
+    return (values - shift).clamp_(min=0), vectors

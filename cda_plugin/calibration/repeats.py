@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._core.checks import rarest_labels
-from .._core.kernels import first_rows
+from .._core.kernels import first_rows, spectrum
 from .._core.masks import MASKED
 from .._core.outliers import with_outliers_shrunk
 from .._core.scores import Scores
@@ -207,5 +207,5 @@ def _cosines(offsets: Tensor) -> Tensor:
 
 
 def _whitening(offsets: Tensor, floor: float) -> Tensor:
-    variances, axes = torch.linalg.eigh(offsets.T @ offsets)
-    return axes * (variances.clamp(min=0) + floor * variances.mean() + 1e-12).rsqrt()
+    variances, axes = spectrum(offsets.T @ offsets)
+    return axes * (variances + floor * variances.mean() + 1e-12).rsqrt()

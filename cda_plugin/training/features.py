@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from .._core.errors import InputError, explained
+from .._core.kernels import spectrum
 from .._core.process import in_turn
 from ..calibration.mixing.candidates import Linear
 from ..data.batches import Batching
@@ -100,7 +101,9 @@ class Backbone:
         """A head without a bias takes it along the direction in which the features are most nearly constant."""
         weight, bias = solved
         if self.head.bias is None:
-            constant = torch.linalg.pinv(features.T @ features, hermitian=True) @ features.sum(0)
+            sizes, axes = spectrum(features.T @ features)
+            known = sizes > sizes.max() * len(sizes) * torch.finfo(sizes.dtype).eps
+            constant = axes[:, known] @ (features.sum(0) @ axes / sizes)[known]
             weight = weight + torch.outer(constant, bias)
         else:
             self.head.bias.copy_(bias)

@@ -1,6 +1,7 @@
 """A head solved from the training rows alone, and what starts from it."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from support.models import (
 )
 
 import cda_plugin as cda
+from cda_plugin.calibration.mixing.candidates import Linear
 from cda_plugin.training import features
 from cda_plugin.training.solver import solve_head
 from cda_plugin.workflows import load_recipe, train
@@ -57,6 +59,24 @@ def test_a_rare_class_gets_logits_on_the_scale_of_its_out_of_fold_ones():
     common = labels[seen] < 5
     ratios = (rows[seen] @ weight + bias)[common].std(0) / logits[common].std(0)
     assert 0.8 < ratios[5:].mean() < 0.94
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_dead_features_change_nothing(seed):
+    """A ReLU leaves most features at 0 on narrow data, and LAPACK fails on such a covariance."""
+    generator = torch.Generator().manual_seed(seed)
+    labels, alive = torch.arange(120) % 3, torch.rand(512, generator=generator) < 0.06
+    means = torch.randn(3, 512, generator=generator)
+    rows = (means[labels] + 0.5 * torch.randn(120, 512, generator=generator)).relu() * alive
+    weight, bias = solve_head(rows[:90], labels[:90], 3).head
+    assert (rows[90:] @ weight + bias).argmax(1).tolist() == labels[90:].tolist()
+
+
+def test_a_head_without_a_bias_takes_it_along_a_constant_feature():
+    rows = torch.cat([torch.randn(200, 8), torch.full((200, 1), 2.0), torch.zeros(200, 119)], 1)[:, torch.randperm(128)]
+    solved, head = Linear(torch.randn(128, 3), torch.randn(3)), torch.nn.Linear(128, 3, bias=False)
+    features.Backbone.set_head_(SimpleNamespace(head=head), solved, rows)
+    torch.testing.assert_close(head(rows), rows @ solved.weight + solved.bias, atol=1e-3, rtol=0)
 
 
 def test_classes_with_few_rows_in_many_dimensions_are_not_neglected():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..._core.kernels import spectrum
 from .targets import Targets
 
 
@@ -75,10 +76,9 @@ class Moments:
 
 def _spectrum(covariance: Tensor, shares: Sequence[float]) -> tuple[Tensor, list[Tensor]]:
     """Its eigenvectors, and its eigenvalues with each share of them replaced by their mean."""
-    variances, directions = torch.linalg.eigh(covariance.double())
-    variances = variances.clamp(min=0).float()
+    variances, directions = (each.float() for each in spectrum(covariance.double()))
     mean = variances.mean() + 1e-12
-    return directions.float(), [(1 - share) * variances + share * mean for share in shares]
+    return directions, [(1 - share) * variances + share * mean for share in shares]
 
 
 def noise_whitening(moments: Moments, multi_label: bool, share: float) -> Tensor:
