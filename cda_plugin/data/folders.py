@@ -1,37 +1,58 @@
 """Images on disk as splits, from folders of classes."""
 
-import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from PIL import Image
-
-from .._core.errors import InputError, listed
-from ..io.tables import text_rows
+from .._core.errors import InputError, listed, warn
+from ..io.tables import LABEL_COLUMNS, text_rows
 from ..task.classes import normalised
-from .listing import SPLIT_NAMES, UNSPLIT, Listing, visible
-from .manifests import TABLES, list_split_files, list_tables
+from .listing import SPLIT_NAMES, UNSPLIT, Listing, Wanted, images_under, split_named_by, visible, words_of
+from .manifests import TABLES, Images, manifests_in
+from .split_files import list_split_files
+from .table_splits import label_columns, list_tables
 
-_NEED_A_PLUGIN = re.compile(r"\.(heic|heif|hif|avif|jxl|dcm|nii|svg|exr|dng|cr[23]|nef|arw|orf|raf|rw2|svs|ndpi)")
 
-
-def list_folder(folder: Path) -> dict[str, Listing]:
+def list_folder(folder: Path, wanted: Wanted) -> dict[str, Listing]:
     """Its splits by name, or nothing if it holds no images."""
     folder = folder.absolute()
     if any(folder.glob("*_LT_*.txt")):
         return list_split_files(folder, folder)
     children = _folders(folder)
-    splits = _from_class_folders({child.name: child for child in children}) if _has_splits(folder) else {}
-    if not any(len(listing.names or ()) > 1 for listing in splits.values()):
-        splits = list_tables(folder) or splits
-    if splits:
+    if splits := _from_tables(folder, children, wanted):
         return splits
+    if _has_splits(folder):
+        return _from_class_folders({child.name: child for child in children})
     if nested := [child for child in children if _has_splits(child)]:
         if len(nested) > 1:
             raise InputError(f"{folder} holds several data sets: {listed(each.name for each in nested)}. Pass one.")
-        return list_folder(nested[0])
-    return _from_class_folders({UNSPLIT: folder})
+        return list_folder(nested[0], wanted)
+    if not _only_hold_images(children) or _is_wrapped(folder):
+        return _from_class_folders({UNSPLIT: folder})
+    unlabelled: dict[str, Listing] = {}
+    for child in children:
+        unlabelled.setdefault(split_named_by(child.name) or UNSPLIT, Listing([])).paths.extend(images_under(child))
+    return {split: listing for split, listing in unlabelled.items() if listing.paths}
+
+
+def _from_tables(folder: Path, children: list[Path], wanted: Wanted) -> dict[str, Listing]:
+    """Unless a column is asked for, splits of class folders come first, and then a table that says it has labels."""
+    asked, images = wanted.label_column not in (None, "label"), Images(folder)
+    if not asked and _has_splits(folder) and any(_folders(_unwrapped(child))[1:] for child in children):
+        return {}
+    tables = manifests_in(images, wanted.image_column)
+    if tables and not asked and children[1:] and not _has_splits(folder) and not _only_hold_images(children):
+        first, tables = tables[0], [table for table in tables if label_columns(table, None)]
+        if not tables and wanted.labelled:
+            warn(f"The folders are read as the classes. If {first.file} has them instead, pass --label-column.")
+    return list_tables(tables, images, wanted) if tables else {}
+
+
+def _only_hold_images(folders: list[Path]) -> bool:
+    """`train` and `bus` are classes. `train` and `test1` are not, and nor are `images_1` and `images_2`."""
+    words = [set(words_of(folder.name)) for folder in folders]
+    alike = len({frozenset(each - SPLIT_NAMES) for each in words}) == 1
+    return alike and all(each & {"images", "imgs", *SPLIT_NAMES} for each in words)
 
 
 def _folders(folder: Path) -> list[Path]:
@@ -41,25 +62,6 @@ def _folders(folder: Path) -> list[Path]:
 def _has_splits(folder: Path) -> bool:
     """A class may be called "train" too, but it holds no folders."""
     return any(child.name.lower() in SPLIT_NAMES and _folders(child) for child in _folders(folder))
-
-
-def images_under(folder: Path, strict: bool = True) -> list[str]:
-    """Every image, at any depth. If `strict`, one that Pillow has no decoder for stops the run."""
-    readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN} - {".h5"}
-    found, unreadable, waiting = [], [], visible(folder)[::-1]
-    while waiting:
-        entry = waiting.pop()
-        if entry.is_dir():
-            waiting += visible(entry)[::-1]
-        elif entry.suffix.lower() in readable or _NEED_A_PLUGIN.fullmatch(entry.suffix.lower()):
-            found.append(str(entry))
-            unreadable += [entry.name] * (entry.suffix.lower() not in readable)
-    if unreadable and strict:
-        raise InputError(
-            f"{folder} holds {len(unreadable):,} images that Pillow cannot open: {listed(unreadable, 3)}. "
-            "Convert them to JPEG or PNG, or remove them."
-        )
-    return found
 
 
 def _from_class_folders(roots: dict[str, Path]) -> dict[str, Listing]:
@@ -86,17 +88,28 @@ def _usual_spellings(splits: list[Collection[str]]) -> dict[str, str]:
     }
 
 
-def _classes_in(root: Path) -> dict[str, list[str]]:
-    """Each class's images. A lone folder that archives wrap them in, such as `images`, is no class."""
+def _is_wrapped(root: Path) -> bool:
+    """A lone folder that archives wrap images in, such as `images`, is no class."""
     children = _folders(root)
-    if len(children) != 1 or children[0].name.lower() not in ("images", "imgs", "data", root.name.lower()):
-        return {child.name: images_under(child) for child in children}
-    if _folders(children[0]):
-        return _classes_in(children[0])
+    return len(children) == 1 and children[0].name.lower() in ("images", "imgs", "data", root.name.lower())
+
+
+def _unwrapped(root: Path) -> Path:
+    while _is_wrapped(root) and _folders(_folders(root)[0]):
+        root = _folders(root)[0]
+    return root
+
+
+def _classes_in(root: Path) -> dict[str, list[str]]:
+    """Each class's images, by their folders or by one table beside them."""
+    if not _is_wrapped(root := _unwrapped(root)):
+        return {child.name: images_under(child) for child in _folders(root)}
     notes = [file for file in visible(root) if file.suffix.lower() in (".txt", *TABLES)]
-    labels = {row[0]: row[1] for note in notes[:1] for row in text_rows(note) if row[1:]}
+    rows = text_rows(notes[0]) if notes else []
+    column = next((place for row in rows for place, cell in enumerate(row) if cell.lower() in LABEL_COLUMNS), 1)
+    labels = {row[0]: row[column] for row in rows if row[column:]}
     classes: dict[str, list[str]] = {}
-    for path in images_under(children[0]) if notes else ():
+    for path in images_under(_folders(root)[0]) if notes else ():
         if len(notes) > 1 or not labels.get(Path(path).name):
             raise InputError(f"{root} must have one table with the class of each file, such as {Path(path).name}.")
         classes.setdefault(labels[Path(path).name], []).append(path)

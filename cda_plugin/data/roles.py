@@ -10,8 +10,7 @@ from .._core.errors import InputError, listed
 from .._core.files import public_name
 from ..task import HeldOut, LabelMap, Task, match
 from .counting import tally
-from .folders import images_under
-from .listing import UNSPLIT, Listing
+from .listing import UNSPLIT, Listing, images_under
 from .sources import DataSource, as_dataset, split_for
 from .split import Split
 
@@ -72,7 +71,7 @@ def held_out_splits(
     source: DataSource, roles: Roles, model: Task, label_map: LabelMap | None, counted: bool
 ) -> HeldOut[Split]:
     """A data set's held-out splits, matched to a model's classes. If `counted`, with its training counts."""
-    found = source.open()
+    found = source.open(model)
     train, calibration, scored = splits = roles.assign(found)
     if scored is None:
         raise InputError(
@@ -99,7 +98,7 @@ def held_out_splits(
 
 
 def unlabelled_split(source: DataSource, image_column: str | None, name: str | None = None) -> Split:
-    splits = source.open()
+    splits = source.open(labelled=False)
     _check_split(name, splits)
     only = next(iter(splits)) if len(splits) == 1 else None
     if (name := name or only or split_for("unlabelled", splits) or split_for("test", splits)) is None:

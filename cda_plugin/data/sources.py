@@ -11,9 +11,11 @@ from PIL import Image
 
 from .._core.errors import InputError, explained
 from .._core.files import looks_like_hub_id
+from ..task import Task
+from .columns import with_tags_listed
 from .folders import list_folder
-from .listing import ROLES, UNSPLIT, Listing
-from .manifests import list_split_files
+from .listing import ROLES, UNSPLIT, Listing, Wanted
+from .split_files import list_split_files
 
 DIGITS = "builtin:digits"
 
@@ -27,11 +29,14 @@ class DataSource:
     dataset_revision: str | None = None
     streaming: bool = False
     split_files: Path | None = None
+    image_column: str | None = None
+    label_column: str | None = None
 
-    def open(self) -> dict[str, Any]:
-        """Its splits, by name."""
+    def open(self, model: Task | None = None, labelled: bool = True) -> dict[str, Any]:
+        """Its splits, by name. Labels that are all classes of the `model` are never read as lists of tags."""
         import datasets
 
+        wanted = Wanted(self.image_column, self.label_column, model, labelled)
         source, folder = self.dataset, Path(self.dataset).expanduser()
         if source == DIGITS:
             return _digits()
@@ -41,20 +46,22 @@ class DataSource:
             f"Cannot open the data set {source}", "Pass an existing folder or Hub id.", also=(RuntimeError,)
         ):
             if (folder / "dataset_dict.json").exists():
-                return dict(datasets.load_from_disk(str(folder)))
-            if (folder / "state.json").exists():
-                return {UNSPLIT: datasets.load_from_disk(str(folder))}
-            if listings := self._listings(folder):
+                splits = datasets.load_from_disk(str(folder))
+            elif (folder / "state.json").exists():
+                splits = {UNSPLIT: datasets.load_from_disk(str(folder))}
+            elif listings := self._listings(folder, wanted):
                 return {name: as_dataset(listing) for name, listing in listings.items()}
-            source, revision = str(folder) if folder.is_dir() else source, self.commit or self.dataset_revision
-            return dict(datasets.load_dataset(source, self.dataset_config, revision=revision, streaming=self.streaming))
+            else:
+                source, revision = str(folder) if folder.is_dir() else source, self.commit or self.dataset_revision
+                splits = datasets.load_dataset(source, self.dataset_config, revision=revision, streaming=self.streaming)
+            return with_tags_listed(splits, self.label_column, model) if labelled else dict(splits)
 
-    def _listings(self, folder: Path) -> dict[str, Listing]:
+    def _listings(self, folder: Path, wanted: Wanted) -> dict[str, Listing]:
         """`datasets` reads any path with "train" or "test" in it as a split, even a class of that name."""
         if self.split_files is not None:
             return list_split_files(self.split_files, folder)
         described = any(folder.glob("metadata.*")) or any(folder.glob("*/metadata.*"))
-        return list_folder(folder) if folder.is_dir() and not described else {}
+        return list_folder(folder, wanted) if folder.is_dir() and not described else {}
 
     @cached_property
     def commit(self) -> str | None:
@@ -76,12 +83,16 @@ def split_for(role: str, splits: Mapping[str, Any]) -> str | None:
 def as_dataset(listing: Listing) -> Any:
     import datasets
 
-    paths, labels, names = listing
+    paths, labels, names, image_column, label_column = listing
     if labels is None or names is None:
-        return datasets.Dataset.from_dict({"image": paths} | ({} if labels is None else {"label": labels}))
-    ids = {name: index for index, name in enumerate(names)}
-    rows = datasets.Dataset.from_dict({"image": paths, "label": [ids.get(label, -1) for label in labels]})
-    return rows.cast_column("label", datasets.ClassLabel(names=names))
+        return datasets.Dataset.from_dict({image_column: paths} | ({} if labels is None else {label_column: labels}))
+    feature: Any = datasets.ClassLabel(names=names)
+    if isinstance(labels[0], list):  # a 0 or 1 for each name
+        feature = datasets.List(feature)
+    else:
+        ids = {name: index for index, name in enumerate(names)}
+        labels = [ids.get(label, -1) for label in labels]
+    return datasets.Dataset.from_dict({image_column: paths, label_column: labels}).cast_column(label_column, feature)
 
 
 def _digits() -> dict[str, Any]:

@@ -34,7 +34,7 @@ def score_columns(
 ) -> tuple[str, list[str], list[str] | None]:
     """What the scores are called, their columns in order, and the class names if those have any."""
     header = list(frame)
-    chosen = _asked_for(header, asked.score_columns) or _marked(header, asked.scores, model)
+    chosen = columns_matching(header, asked.score_columns, "--score-columns") or _marked(header, asked.scores, model)
     chosen = chosen or _all_but_identifiers(frame, labels, model, asked.scores)
     kind = next((kind for kind in SCORE_NAMES if len(_prefixed(kind, chosen)) == len(chosen)), None)
     names = _prefixed(kind, chosen) if kind else dict(zip(chosen, chosen, strict=True))
@@ -49,13 +49,14 @@ def score_columns(
     return kind or "scores", list(names), None if nameless else list(names.values())
 
 
-def _asked_for(header: list[str], patterns: str | None) -> list[str]:
+def columns_matching(header: list[str], patterns: str | None, option: str) -> list[str]:
+    """The columns that an option names, as `a,b,c` or `p_*`."""
     by_name = {normalised(name): name for name in header}
     chosen: list[str] = []
     for typed in map(normalised, patterns.split(",") if patterns else ()):
         found = [typed] if typed in by_name else [key for key in by_name if fnmatchcase(key, typed)]
         if not found:
-            raise InputError(f"There is no column {typed!r}. Choose --score-columns from {listed(header)}.")
+            raise InputError(f"There is no column {typed!r}. Choose {option} from {listed(header)}.")
         chosen += map(by_name.__getitem__, found)
     return list(dict.fromkeys(chosen))
 
