@@ -164,10 +164,22 @@ class Calibration(nn.Module):
         return self(logits).sigmoid() if self.multi_label else self(logits).softmax(-1)
 
     def with_prior(self, prior: Prior, *, source: str | None = None) -> "Calibration":
-        """The same map aimed at other class shares: "uniform", or a share or count for each class."""
+        """The same map aimed at other class shares: "uniform", or a share or count for each class.
+
+        Under "uniform", a class with neither a training nor a calibration row keeps the share that it has.
+        """
         target = checked_prior(prior, self.task)
+        if isinstance(prior, str) and self.prior is not None and (rowless := self._rowless).any():
+            target = checked_prior(target.where(~rowless, target.minimum(self.prior.cpu())), self.task)
         source = source or ("uniform" if isinstance(prior, str) else "given")
         return self.replace(bias=self.bias.cpu() + self.shift_to(target), prior=target, prior_source=source)
+
+    @property
+    def _rowless(self) -> Tensor:
+        """The classes of a softmax that had neither a training nor a calibration row."""
+        if self.multi_label or self.class_counts is None or self.label_counts is None:
+            return torch.zeros(self.num_classes, dtype=torch.bool)
+        return (self.class_counts + self.label_counts == 0).cpu()
 
     def shift_to(self, prior: Tensor) -> Tensor:
         """What aiming at these class shares adds to the calibrated logits, on the CPU."""

@@ -73,7 +73,8 @@ def estimate_prior(calibration: Calibration, unlabelled_logits: ArrayLike) -> Te
     counts = calibration.class_counts
     size = log_prior if counts is None else log_counts(counts.cpu().double())
     # The last trend lets the answer forget an uneven prior that the calibration was aimed at.
-    trends = [Trend(BIAS, (values - values.mean()).numpy(), 1, 0) for values in (size, log_prior)]
+    used = ~calibration._rowless
+    trends = [Trend(BIAS, ((values - values[used].mean()) * used).numpy(), 1, 0) for values in (size, log_prior)]
     units = Widths(np.ones(len(trends)), np.ones(2))
     solver = Solver(mixture, np.zeros((calibration.num_classes, 2)), basis_of(trends))
     solver.minimise(Widths(units.shared, units.own / 3), _TOLERANCES[0])

@@ -126,4 +126,8 @@ class _Problem(NamedTuple):
 
     def combined(self, candidates: list[Linear], weights: list[float]) -> Linear:
         weight, bias = weighted_sum(candidates, weights)
-        return Linear(weight, bias + self.log_rates() if self.multi_label else bias)
+        if self.multi_label:
+            return Linear(weight, bias + self.log_rates())
+        # Nothing has set the logit of a class without rows. The others' mean favours it on no image.
+        learnt = self.labels.bincount(minlength=self.classes) > 0
+        return Linear(*(part.where(learnt, part[..., learnt].mean(-1, keepdim=True)) for part in (weight, bias)))

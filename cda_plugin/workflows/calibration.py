@@ -15,7 +15,7 @@ from ..calibration.cross_fitting import cross_fitted
 from ..calibration.deciding import Levels, fit_rules, rules_without_each_row
 from ..calibration.fit import FitOptions, fit, fit_with_weights
 from ..calibration.methods import METHODS, usable_methods
-from ..calibration.priors import calibration_prior
+from ..calibration.priors import calibration_prior, unused_classes
 from ..calibration.repeats import grouped
 from ..data.batches import Batching
 from ..data.cuts import halved
@@ -113,7 +113,9 @@ class Plan:
         """For calibration rows that are not like the held-out ones. Tags keep their own rates."""
         if self.options.target_prior is not None or (held_out.task.multi_label and held_out.task.classes > 1):
             return self
-        prior = calibration_prior(held_out.scores, self.options.class_counts, as_seen=False)[0]
+        prior, unobserved = calibration_prior(held_out.scores, self.options.class_counts, as_seen=False)
+        if not held_out.task.multi_label:
+            prior = prior.masked_fill(unused_classes(unobserved, self.options.class_counts), 0)
         return replace(self, options=replace(self.options, target_prior=prior), prior_source="held-out")
 
     def deployed(self, classifier: Classifier | None, batching: Batching) -> Tensor | None:

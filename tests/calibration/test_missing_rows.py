@@ -98,3 +98,28 @@ def test_a_common_tag_has_its_rows_rate_and_one_that_nobody_labelled_has_the_mod
     found = cda.fit_calibration(logits, labels, method=method, multi_label=True)
     assert found.prior[:3].tolist() == pytest.approx(labels[:, :3].mean(0).tolist(), rel=1e-5)
     assert found.prior[3].item() == pytest.approx(found.probabilities(logits)[:, 3].mean().item(), rel=0.1)
+
+
+def with_an_unused_class(rows, seed=0):
+    """Ids that count from 1, and a model that has learnt little about 0."""
+    logits, labels = calibrated_logits(rows, 3, 1.0, seed=seed)
+    counts = torch.tensor([0.0, 200, 50, 10])
+    return F.pad(logits + counts[1:].log(), (1, 0)), labels + 1, counts
+
+
+@pytest.mark.parametrize("method", [*BIASED, "logit-adjust"])
+@pytest.mark.parametrize("prior", [None, "uniform"])
+def test_a_class_that_no_row_ever_had_takes_nothing_from_the_others(method, prior):
+    (logits, labels, counts), (test_logits, *_) = with_an_unused_class(300), with_an_unused_class(3000, 1)
+    found = cda.fit_calibration(logits, labels, counts, method, prior)
+    assert found(test_logits).softmax(1)[:, 0].max() < 1e-6
+    assert found.prior.tolist() == pytest.approx([0, 1 / 3, 1 / 3, 1 / 3], abs=0.06)
+    assert found.with_prior([1, 1, 1, 1]).prior[0] == 0.25
+
+
+def test_such_a_class_does_not_disturb_an_estimated_prior():
+    (logits, labels, counts), (deployed, truth, _) = with_an_unused_class(600), with_an_unused_class(6000, 1)
+    deployed = deployed[torch.rand(6000) < torch.tensor([0, 0.1, 0.5, 1])[truth]]
+    found = cda.estimate_prior(cda.fit_calibration(logits, labels, counts), deployed)
+    without = cda.estimate_prior(cda.fit_calibration(logits[:, 1:], labels - 1, counts[1:]), deployed[:, 1:])
+    assert found.tolist() == pytest.approx([0, *without.tolist()], abs=0.02)

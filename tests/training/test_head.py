@@ -125,6 +125,23 @@ def test_a_packaged_recipe_scores_every_test_row_and_aims_at_their_mix(setting, 
     assert "Did you mean 'pretrained'" in refusal("train", tmp_path / "no", "pretrain", *setting)
 
 
+@pytest.mark.parametrize("prior", [[], ["target_prior=uniform"]])
+def test_a_class_without_any_image_is_never_the_answer(setting, tmp_path, prior):
+    data = write_swatches(tmp_path / "data", COLOURS, "abcd", train=[60, 20, 8, 0], test=[20, 20, 20, 0])
+    report = reported("train", tmp_path / "out", "pretrained", *setting, "--dataset", data, *prior)
+    assert report["after"]["accuracy"] > 0.8
+    assert stock_probabilities(tmp_path / "out/model", swatches(COLOURS[0], 20, 1))["d"].mean() < 1e-3 + 0.02 * len(
+        prior
+    )
+
+
+def test_a_class_without_rows_is_favoured_on_no_row():
+    rows, labels = clusters(torch.tensor([200, 45, 10]), 0)
+    weight, bias = solve_head(rows, labels + 1, 4).head
+    logits = rows @ weight + bias
+    torch.testing.assert_close(logits[:, 0], logits[:, 1:].mean(1), atol=0.1, rtol=0)
+
+
 def test_features_are_computed_once_for_each_image_and_model(setting, tmp_path, monkeypatch):
     computed, forward_pass = [], features.forward_pass
     monkeypatch.setattr(features, "forward_pass", lambda *a: computed.append(len(a[1])) or forward_pass(*a))
