@@ -79,17 +79,18 @@ def fit_with_weights(
     if method.mixes and rows.can_mix:
         with without_autocast(scores.device):
             calibration, weights = with_mixing(calibration, rows.scores, weights)
-    assert calibration.prior is not None
     if distinct is not None:
         warn(
             f"{predictions.scores.rows - scores.rows:,} of the {predictions.scores.rows:,} calibration rows look like "
             "copies, augmented views or frames of another. One row of each such group was fitted on."
         )
+        assert calibration.prior is not None
         change = calibration_prior(predictions.scores, counts, method.follows_labels)[0] / rows.prior
         # More frames without a class are no more evidence that it is rare.
         mix = change.where(scores.label_counts.cpu() > 0, 1) * calibration.prior.cpu()
         calibration = calibration.with_prior(mix.clamp(max=1 - 1e-6), source="calibration")
     if method.has_bias and not scores.multi_label and (unused := unused_classes(rows.unobserved, counts)).any():
+        assert calibration.prior is not None
         calibration = calibration.with_prior(calibration.prior.cpu().masked_fill(unused, 0), source="calibration")
     aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
     return aimed, weights or []

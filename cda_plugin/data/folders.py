@@ -7,7 +7,8 @@ from pathlib import Path
 from .._core.errors import InputError, listed, warn
 from ..io.tables import LABEL_COLUMNS, text_rows
 from ..task.classes import normalised
-from .listing import SPLIT_NAMES, UNSPLIT, Listing, Wanted, images_under, split_named_by, visible, words_of
+from .disk import files_in, images_under, subfolders
+from .listing import SPLIT_NAMES, UNSPLIT, Listing, Wanted, split_named_by, words_of
 from .manifests import TABLES, Images, manifests_in
 from .split_files import list_split_files
 from .table_splits import label_columns, list_tables
@@ -18,34 +19,68 @@ def list_folder(folder: Path, wanted: Wanted) -> dict[str, Listing]:
     folder = folder.absolute()
     if any(folder.glob("*_LT_*.txt")):
         return list_split_files(folder, folder)
-    children = _folders(folder)
+    children = subfolders(folder)
     if splits := _from_tables(folder, children, wanted):
         return splits
-    if _has_splits(folder):
-        return _from_class_folders({child.name: child for child in children})
-    if nested := [child for child in children if _has_splits(child)]:
+    if roots := _split_folders(folder):
+        return _from_class_folders(roots)
+    if nested := [child for child in children if _split_folders(child)]:
         if len(nested) > 1:
             raise InputError(f"{folder} holds several data sets: {listed(each.name for each in nested)}. Pass one.")
         return list_folder(nested[0], wanted)
-    if not _only_hold_images(children) or _is_wrapped(folder):
-        return _from_class_folders({UNSPLIT: folder})
-    unlabelled: dict[str, Listing] = {}
-    for child in children:
-        unlabelled.setdefault(split_named_by(child.name) or UNSPLIT, Listing([])).paths.extend(images_under(child))
-    return {split: listing for split, listing in unlabelled.items() if listing.paths}
+    if len(children) == 1 and subfolders(children[0])[1:]:
+        return list_folder(children[0], wanted)
+    if _only_hold_images(children) and not _is_wrapped(folder):
+        return _unlabelled(children)
+    if wanted.labelled:
+        _warn_of_classes_inside(children)
+    return _from_class_folders({UNSPLIT: folder})
+
+
+def _unlabelled(folders: list[Path]) -> dict[str, Listing]:
+    splits: dict[str, Listing] = {}
+    for folder in folders:
+        splits.setdefault(split_named_by(folder.name) or UNSPLIT, Listing([])).paths.extend(images_under(folder))
+    return {split: listing for split, listing in splits.items() if listing.paths}
+
+
+def _warn_of_classes_inside(folders: list[Path]) -> None:
+    inside = {tuple(each.name for each in subfolders(folder)) for folder in folders}
+    if len(inside) == 1 and (names := inside.pop())[1:] and not any(map(split_named_by, names)):
+        warn(
+            f"The classes are {listed((folder.name for folder in folders), 3)}. If they are {listed(names, 3)}, "
+            "which each of those holds, call the upper folders train, validation and test."
+        )
 
 
 def _from_tables(folder: Path, children: list[Path], wanted: Wanted) -> dict[str, Listing]:
     """Unless a column is asked for, splits of class folders come first, and then a table that says it has labels."""
-    asked, images = wanted.label_column not in (None, "label"), Images(folder)
-    if not asked and _has_splits(folder) and any(_folders(_unwrapped(child))[1:] for child in children):
+    roots, images = _split_folders(folder), Images(folder)
+    if wanted.label_column in (None, "label") and any(subfolders(_unwrapped(root))[1:] for root in roots.values()):
         return {}
     tables = manifests_in(images, wanted.image_column)
-    if tables and not asked and children[1:] and not _has_splits(folder) and not _only_hold_images(children):
-        first, tables = tables[0], [table for table in tables if label_columns(table, None)]
-        if not tables and wanted.labelled:
-            warn(f"The folders are read as the classes. If {first.file} has them instead, pass --label-column.")
-    return list_tables(tables, images, wanted) if tables else {}
+    if not tables or wanted.label_column or roots or not children[1:] or _only_hold_images(children):
+        return list_tables(tables, images, wanted) if tables else {}
+    if not wanted.labelled:
+        return {}
+    if not (marked := [table for table in tables if label_columns(table, None)]):
+        warn(f"The folders are read as the classes. If {tables[0].file} has them instead, pass --label-column.")
+        return {}
+    splits = list_tables(marked, images, wanted)
+    for listing in splits.values():
+        _check_folders_agree(listing, marked[0].file)
+    return splits
+
+
+def _check_folders_agree(listing: Listing, table: Path) -> None:
+    """The table may hold corrections, or the answers of `cda predict`."""
+    classes = set(listing.names or ())
+    for path, label in zip(listing.paths, listing.labels or (), strict=True):
+        if isinstance(label, str) and Path(path).parent.name in classes and Path(path).parent.name != label:
+            raise InputError(
+                f"{table} gives {path} the class {label!r}, against its folder. Pass --label-column "
+                "to go by the table, or move the table to go by the folders."
+            )
 
 
 def _only_hold_images(folders: list[Path]) -> bool:
@@ -55,17 +90,25 @@ def _only_hold_images(folders: list[Path]) -> bool:
     return alike and all(each & {"images", "imgs", *SPLIT_NAMES} for each in words)
 
 
-def _folders(folder: Path) -> list[Path]:
-    return [entry for entry in visible(folder) if entry.is_dir()]
-
-
-def _has_splits(folder: Path) -> bool:
-    """A class may be called "train" too, but it holds no folders."""
-    return any(child.name.lower() in SPLIT_NAMES and _folders(child) for child in _folders(folder))
+def _split_folders(folder: Path) -> dict[str, Path]:
+    """By name, if the folder is divided into splits. A class may be called "train" too, but it holds no folders."""
+    children = subfolders(folder)
+    nested = [child for child in children if split_named_by(child.name) and subfolders(child)]
+    if any(child.name.lower() in SPLIT_NAMES for child in nested):
+        return {child.name: child for child in children}
+    named = {split_named_by(child.name) or "": child for child in nested}  # such as training_set and test_set
+    if len(named) == len(nested) > 1 and _only_hold_images(nested):
+        return named | {child.name: child for child in children if child not in nested}
+    return {}
 
 
 def _from_class_folders(roots: dict[str, Path]) -> dict[str, Listing]:
     by_split = {split: _classes_in(root) for split, root in roots.items()}
+    if any(len(classes) > 1 for classes in by_split.values()):
+        # Loaders need a class folder, so people put images without labels into one, such as test/unknown.
+        uses = Counter(normalised(name) for classes in by_split.values() for name in classes)
+        lone = [split for split, classes in by_split.items() if [uses[normalised(name)] for name in classes] == [1]]
+        by_split |= {split: {} for split in lone}
     usual = _usual_spellings(list(by_split.values()))
     names = sorted(set(usual.values()))
     splits = {}
@@ -90,26 +133,26 @@ def _usual_spellings(splits: list[Collection[str]]) -> dict[str, str]:
 
 def _is_wrapped(root: Path) -> bool:
     """A lone folder that archives wrap images in, such as `images`, is no class."""
-    children = _folders(root)
+    children = subfolders(root)
     return len(children) == 1 and children[0].name.lower() in ("images", "imgs", "data", root.name.lower())
 
 
 def _unwrapped(root: Path) -> Path:
-    while _is_wrapped(root) and _folders(_folders(root)[0]):
-        root = _folders(root)[0]
+    while _is_wrapped(root) and subfolders(subfolders(root)[0]):
+        root = subfolders(root)[0]
     return root
 
 
 def _classes_in(root: Path) -> dict[str, list[str]]:
     """Each class's images, by their folders or by one table beside them."""
     if not _is_wrapped(root := _unwrapped(root)):
-        return {child.name: images_under(child) for child in _folders(root)}
-    notes = [file for file in visible(root) if file.suffix.lower() in (".txt", *TABLES)]
+        return {child.name: images_under(child) for child in subfolders(root)}
+    notes = files_in(root, (".txt", *TABLES))
     rows = text_rows(notes[0]) if notes else []
     column = next((place for row in rows for place, cell in enumerate(row) if cell.lower() in LABEL_COLUMNS), 1)
     labels = {row[0]: row[column] for row in rows if row[column:]}
     classes: dict[str, list[str]] = {}
-    for path in images_under(_folders(root)[0]) if notes else ():
+    for path in images_under(subfolders(root)[0]) if notes else ():
         if len(notes) > 1 or not labels.get(Path(path).name):
             raise InputError(f"{root} must have one table with the class of each file, such as {Path(path).name}.")
         classes.setdefault(labels[Path(path).name], []).append(path)

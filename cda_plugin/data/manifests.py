@@ -1,5 +1,6 @@
 """Tables that list images: which of their columns names the files, and where those files are."""
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from PIL import Image
 from .._core.errors import InputError, listed
 from ..io.tables import read_table
 from ..task.classes import normalised
-from .listing import UNSPLIT, image_in, images_under, no_such_image, split_named_by, visible
+from .disk import files_in, image_in, images_under, no_such_image, subfolders
+from .listing import UNSPLIT, split_named_by
 
 TABLES = (".csv", ".tsv")
 _PATH_HEADER = re.compile(r"(file|image|img|photo) ?(path|name|id|index|file)?|(\w+ )?(path|f?name|id)( code)?")
@@ -25,20 +27,23 @@ class Images:
     folder: Path
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
+    def _by_name(self) -> dict[str, list[tuple[str, str]]]:
+        """Each image's folder and its path."""
         by_name = defaultdict(list)
-        for path in map(Path, images_under(self.folder, strict=False)):
-            by_name[path.name].append(path)
-            by_name[path.stem].append(path)
+        for path in images_under(self.folder, strict=False):
+            folder, _, name = path.replace(os.sep, "/").rpartition("/")
+            for key in (name, name.rpartition(".")[0]):
+                by_name[key].append((f"{folder}/", path))
         return by_name
 
-    def called(self, typed: str) -> list[Path]:
+    def called(self, typed: str) -> list[str]:
         *folders, name = typed.replace("\\", "/").split("/")
-        return [path for path in self._by_name.get(name, ()) if path.parts[-1 - len(folders) : -1] == tuple(folders)]
+        ending = "/".join(["", *folders, ""])
+        return [path for folder, path in self._by_name.get(name, ()) if folder.endswith(ending)]
 
-    def of_split(self, paths: list[Path], split: str) -> list[Path]:
+    def of_split(self, paths: list[str], split: str) -> list[str]:
         wanted = "train" if split == UNSPLIT else split
-        return [path for path in paths if split_named_by(str(path.parent.relative_to(self.folder))) == wanted]
+        return [path for path in paths if split_named_by(str(Path(path).parent.relative_to(self.folder))) == wanted]
 
 
 @dataclass(frozen=True)
@@ -61,9 +66,7 @@ class Manifest:
     def paths(self, images: Images) -> list[str]:
         here = self.file.parent
         roots = [here, here / self.file.stem, here / "images"]
-        found = [
-            [Path(path)] if (path := image_in(roots, typed)) else images.called(typed) for typed in self.typed_paths
-        ]
+        found = [[path] if (path := image_in(roots, typed)) else images.called(typed) for typed in self.typed_paths]
         if any(each[1:] for each in found):  # each split may number its images from 1
             narrowed = list(map(images.of_split, found, self.splits()))
             found = narrowed if any(narrowed) else found
@@ -71,15 +74,14 @@ class Manifest:
             if not each:
                 raise no_such_image(f"{self.file}, row {row}", here / typed)
             if each[1:]:
-                raise InputError(f"{self.file}, row {row}, could mean {listed(map(str, each), 2)}. Write whole paths.")
-        return [str(each[0]) for each in found]
+                raise InputError(f"{self.file}, row {row}, could mean {listed(each, 2)}. Write whole paths.")
+        return [each[0] for each in found]
 
 
 def manifests_in(images: Images, image_column: str | None) -> list[Manifest]:
     """Those in the folder, or in its splits' folders. A competition's sample submission has made-up labels."""
-    entries = visible(images.folder)
-    entries += [file for entry in entries if entry.is_dir() and split_named_by(entry.name) for file in visible(entry)]
-    tables = (file for file in entries if file.suffix.lower() in TABLES and "submission" not in file.stem.lower())
+    folders = [images.folder, *(child for child in subfolders(images.folder) if split_named_by(child.name))]
+    tables = (file for folder in folders for file in files_in(folder, TABLES) if "submission" not in file.stem.lower())
     return [manifest for file in tables if (manifest := _read(file, images, image_column))]
 
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from PIL import Image
+
 from .._core.checks import is_labelled
 from .._core.errors import InputError, listed
 from .._core.files import public_name
 from ..task import HeldOut, LabelMap, Task, match
 from .counting import tally
-from .listing import UNSPLIT, Listing, images_under
+from .disk import images_under
+from .listing import UNSPLIT, Listing
 from .sources import DataSource, as_dataset, split_for
 from .split import Split
 
@@ -110,6 +113,8 @@ def unlabelled_split(source: DataSource, image_column: str | None, name: str | N
 def images_to_answer(source: DataSource, split: str | None, image_column: str | None) -> Split:
     """One image, every image under a folder, or a split of a data set."""
     path = Path(source.dataset).expanduser().absolute()
+    if path.is_file() and path.suffix and path.suffix.lower() not in Image.registered_extensions():
+        raise InputError(f"{source.dataset} is no image that Pillow opens. Pass an image, or the folder that has them.")
     if split is None and (
         files := [str(path)] if path.is_file() else path.is_dir() and images_under(path, strict=False)
     ):

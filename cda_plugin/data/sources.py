@@ -18,6 +18,7 @@ from .listing import ROLES, UNSPLIT, Listing, Wanted
 from .split_files import list_split_files
 
 DIGITS = "builtin:digits"
+_READ_BY_DATASETS = ("metadata.*", "*-of-*.parquet")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class DataSource:
         """`datasets` reads any path with "train" or "test" in it as a split, even a class of that name."""
         if self.split_files is not None:
             return list_split_files(self.split_files, folder)
-        described = any(folder.glob("metadata.*")) or any(folder.glob("*/metadata.*"))
+        described = any(any(folder.glob(depth + name)) for depth in ("", "*/") for name in _READ_BY_DATASETS)
         return list_folder(folder, wanted) if folder.is_dir() and not described else {}
 
     @cached_property

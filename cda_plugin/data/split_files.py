@@ -4,7 +4,8 @@ from pathlib import Path
 
 from .._core.errors import InputError, listed
 from .._core.files import read_text
-from .listing import ROLES, Listing, image_in, no_such_image
+from .disk import image_in, no_such_image
+from .listing import ROLES, Listing
 
 
 def list_split_files(lists: Path, images: Path) -> dict[str, Listing]:

@@ -1,12 +1,13 @@
 from pathlib import Path
 
+import datasets
 import pytest
 from PIL import Image
 from support.data import write_image_folder
 from support.files import SAVED_AS, written
 
-from cda_plugin import InputError
-from cda_plugin.data.roles import Roles, held_out_splits
+from cda_plugin import CalibrationWarning, InputError
+from cda_plugin.data.roles import Roles, held_out_splits, images_to_answer
 from cda_plugin.data.sources import DataSource
 from cda_plugin.data.split import Split
 from cda_plugin.task import Task
@@ -73,6 +74,67 @@ def test_splits_and_classes_at_other_depths(tmp_path, layout):
     for split, rows in ROWS.items():
         put(tmp_path, *(f"{layout.format(split=split, label=label)}/{stem}.png" for stem, label in rows))
     assert opened(tmp_path) == ROWS
+
+
+@pytest.mark.parametrize("name", ["seg_{}", "{}_set", "{} Data", "{}2017"])
+def test_split_folders_under_longer_names(tmp_path, name):
+    for split, rows in ROWS.items():
+        put(tmp_path, *(f"{name.format(split.title())}/{label}/{stem}.png" for stem, label in rows))
+    assert opened(tmp_path) == ROWS
+
+
+def test_a_copy_of_a_hub_data_set_with_a_figure(tmp_path):
+    put(tmp_path, "assets/teaser.png", "data/.keep")
+    rows = datasets.Dataset.from_dict({"image": [Image.new("RGB", (4, 4))] * 2, "label": [1, 0]})
+    rows.to_parquet(tmp_path / "data/train-00000-of-00001.parquet")
+    assert DataSource(str(tmp_path)).open()["train"]["label"][:] == [1, 0]
+
+
+def test_classes_inside_other_folders(tmp_path):
+    put(tmp_path, "pets/cat/a.png", "pets/dog/b.png")
+    assert opened(tmp_path) == {"images": ROWS["train"]}
+    put(tmp_path, "strays/cat/c.png", "strays/dog/d.png")
+    with pytest.warns(CalibrationWarning, match="The classes are 'pets', 'strays'. If they are 'cat', 'dog'"):
+        opened(tmp_path)
+
+
+def test_classes_that_only_sound_like_splits(tmp_path):
+    put(tmp_path, "bullet_train/images/a.png", "test_tube/images/b.png")
+    assert opened(tmp_path) == {"images": [("a", "bullet_train"), ("b", "test_tube")]}
+
+
+def test_a_lone_folder_of_a_class_that_no_other_split_has_is_no_class(tmp_path):
+    put(tmp_path, "train/cat/a.png", "train/dog/b.png", "validation/dog/c.png", "test/unknown/d.png")
+    assert opened(tmp_path) == {name: ROWS[name] for name in ("train", "validation")}
+    assert DataSource(str(tmp_path)).open()["train"].features["label"].names == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("mark", ["per_class.csv", "calibration.safetensors", "training-data.hash"])
+def test_outputs_thumbnails_and_links_back_up_are_not_data(tmp_path, mark):
+    put(tmp_path, "cat/a.png", "dog/b.png", "runs/first/model/reliability.png", "cat/@eaDir/a.png/small.png")
+    (tmp_path / "runs/first" / mark).touch()
+    (tmp_path / "dog/all").symlink_to(tmp_path)
+    assert opened(tmp_path) == {"images": ROWS["train"]}
+    assert DataSource(str(tmp_path)).open()["images"].features["label"].names == ["cat", "dog"]
+
+
+def test_a_table_that_contradicts_the_class_folders_stops(tmp_path):
+    put(tmp_path, "cat/a.png", "cat/b.png", "dog/c.png")
+    written(tmp_path / "answers.csv", "file,label\ncat/a.png,cat\ncat/b.png,dog\ndog/c.png,dog\n")
+    with pytest.raises(InputError, match=r"b\.png the class 'dog', against its folder"):
+        opened(tmp_path)
+    assert DataSource(str(tmp_path), label_column="label").open()["images"]["label"][:] == [0, 1, 1]
+
+
+def test_a_file_that_is_no_image_is_not_answered(tmp_path):
+    with pytest.raises(InputError, match=r"files\.csv is no image"):
+        images_to_answer(DataSource(str(written(tmp_path / "files.csv", "a.png"))), None, None)
+
+
+def test_an_annotation_file_is_read_by_its_header(tmp_path):
+    put(tmp_path, "train/cat/a.png", "train/dog/b.png", "validation/images/c.png")
+    written(tmp_path / "validation/boxes.csv", "filename,width,height,class\nc.png,4,4,dog\n")
+    assert opened(tmp_path) == {name: ROWS[name] for name in ("train", "validation")}
 
 
 def test_a_folder_of_images_with_an_annotation_file(tmp_path):
