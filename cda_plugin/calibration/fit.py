@@ -8,7 +8,7 @@ from typing import Literal
 from .._core.errors import InputError, check_choice, listed, warn
 from .._core.masks import MASKED
 from .._core.scores import Scores
-from .._core.tensors import ArrayLike, without_autocast, without_bookkeeping
+from .._core.tensors import ArrayLike, without_autocast, without_bookkeeping, working_dtype
 from ..task import Predictions, Task
 from ..task.amounts import checked_counts, keyed_amounts
 from ..task.arrays import given_predictions
@@ -70,6 +70,8 @@ def fit_with_weights(
 ) -> tuple[Calibration, list[float]]:
     """Also the few weights of the matrix's candidates, which a fit on part of the same rows can take over."""
     options = options.for_task(predictions.task)
+    if predictions.balanced:
+        return _fit_balanced(predictions, options, weights)
     _check_labels_possible(predictions.scores)
     method, counts = METHODS[options.method], options.class_counts
     distinct = grouped(predictions).distinct if method.mixes else None
@@ -94,6 +96,19 @@ def fit_with_weights(
         calibration = calibration.with_prior(calibration.prior.cpu().masked_fill(unused, 0), source="calibration")
     aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
     return aimed, weights or []
+
+
+def _fit_balanced(
+    predictions: Predictions, options: FitOptions, weights: list[float] | None
+) -> tuple[Calibration, list[float]]:
+    """A fit that few rows guide leaves the bias alone, and a move to another prior would then balance the model twice.
+
+    So it starts from the logits that the model would give for the rows' own class mix.
+    """
+    logits, prior = predictions.logits, calibration_prior(predictions.scores, options.class_counts, as_seen=False)[0]
+    shift = (prior.log() - prior.log().mean()).to(logits.device, working_dtype(logits))
+    found, weights = fit_with_weights(replace(predictions, logits=logits + shift, balanced=False), options, weights)
+    return found.replace(bias=found.bias + found.linear(shift[None])[0]), weights
 
 
 def _per_class_map(predictions: Predictions, rows: Screened, options: FitOptions) -> Calibration:

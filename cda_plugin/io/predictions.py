@@ -1,6 +1,7 @@
 """`predictions.npz`, and users' own files of scores, as `Predictions` in a model's class order."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +40,7 @@ def write_predictions(path: Path, held_out: HeldOut[Predictions]) -> None:
         "multi_label": task.multi_label,
         "class_names": task.names if task.named else None,
         "class_counts": held_out.class_counts,
+        "balanced": held_out.scored.balanced or None,
     }
     for prefix, rows in (("test", held_out.scored), ("val", held_out.calibration)):
         arrays |= {f"{prefix}_{name}": getattr(rows, name, None) for name in ("logits", "labels", "row_ids")}
@@ -73,6 +75,8 @@ def read_predictions(
         for part, own, origin in zip(parts, labels, origins, strict=True)
     )
     held_out = HeldOut(path.name, task, next(iter(calibration), None), scored)
+    if "format_version" in arrays and "balanced" in arrays:
+        held_out = held_out.map(partial(replace, balanced=True))
     if "class_counts" not in arrays:
         return held_out
     counts = checked_counts(arrays["class_counts"], task.classes)[order]

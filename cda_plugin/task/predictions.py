@@ -26,6 +26,7 @@ class Predictions:
         row_ids: A hash of each row's image, or of its scores in a file, where the rows can be told apart.
         fingerprint: That of the weights which made the logits, where it is known.
         groups: A number that rows share if they repeat one another, once that has been looked for.
+        balanced: Whether a softmax is known to have been trained for equally common classes.
     """
 
     logits: Tensor
@@ -35,6 +36,7 @@ class Predictions:
     row_ids: Tensor | None = None
     fingerprint: str | None = None
     groups: Tensor | None = None
+    balanced: bool = False
 
     @cached_property
     def scores(self) -> Scores:

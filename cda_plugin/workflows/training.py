@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from accelerate import Accelerator
@@ -90,7 +91,8 @@ def train(config: TrainConfig, *, model: nn.Module | None = None, loss: LossFunc
         deployed = plan.deployed(classifier, batching)
         if folder is None:
             return None
-        held_out = held_out.map(grouped)
+        balanced = not rows.task.multi_label and (solved or label_loss.prior(rows.task) is not None)
+        held_out = held_out.map(lambda part: replace(grouped(part), balanced=balanced))
         with collected_warnings() as doubts:
             check_matching(held_out.parts, stop=False)
         calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)

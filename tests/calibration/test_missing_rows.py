@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from support.data import calibrated_logits, entangled_logits
 
 import cda_plugin as cda
+from cda_plugin.calibration.fit import FitOptions, fit
+from cda_plugin.task import Predictions, Task
 
 RATES = torch.logspace(-0.7, -2.7, 80)
 BIASED = ["auto", "per-class", "bcts", "vector"]
@@ -123,3 +125,14 @@ def test_such_a_class_does_not_disturb_an_estimated_prior():
     found = cda.estimate_prior(cda.fit_calibration(logits, labels, counts), deployed)
     without = cda.estimate_prior(cda.fit_calibration(logits[:, 1:], labels - 1, counts[1:]), deployed[:, 1:])
     assert found.tolist() == pytest.approx([0, *without.tolist()], abs=0.02)
+
+
+@pytest.mark.parametrize("method", ["auto", "per-class"])
+def test_a_balanced_model_stays_right_where_its_long_tailed_rows_say_little(method):
+    counts = torch.tensor([100.0, 10, 1])
+    logits, labels = calibrated_logits(100, 3, 2.5, prior=torch.tensor([0.9, 0.1, 0]))
+    test_logits, test_labels = calibrated_logits(6000, 3, 2.5, seed=1)
+    rows = Predictions(logits, labels, Task.of(3, multi_label=False), balanced=True)
+    found = fit(rows, FitOptions(counts, method, "uniform"))
+    after, best = (cda.metrics.accuracy(logits=each, labels=test_labels) for each in (found(test_logits), test_logits))
+    assert after > best - 0.01

@@ -142,6 +142,21 @@ def test_a_class_without_rows_is_favoured_on_no_row():
     torch.testing.assert_close(logits[:, 0], logits[:, 1:].mean(1), atol=0.1, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [([120, 1], []), ([120, 6], ["method=ts"]), ([120, 10], ["loss=balanced-softmax", "mode=finetune", "method=ts"])],
+)
+def test_a_balanced_model_is_not_balanced_a_second_time(setting, tmp_path, sizes, options):
+    data = write_swatches(tmp_path / "data", COLOURS[:2], "ab", train=sizes, val=[sizes[0], sizes[1] // 2], test=100)
+    steps = ["epochs=20", "batch_size=32", "lr=0.05", "flip=false", "crop_padding=0"]
+    run, aim = tmp_path / "out", ["--target-prior", "uniform"]
+    report = reported("train", run, "pretrained", *setting, "--dataset", data, *steps, *options, *aim)
+    assert report["after"]["nll"] < report["before"]["nll"] + 0.05
+    method = ["--method", report["method"]]
+    again = reported("calibrate", tmp_path / "again", "--predictions", run / "predictions.npz", *method, *aim)
+    assert again["after"]["nll"] == pytest.approx(report["after"]["nll"], abs=1e-4)
+
+
 def test_features_are_computed_once_for_each_image_and_model(setting, tmp_path, monkeypatch):
     computed, forward_pass = [], features.forward_pass
     monkeypatch.setattr(features, "forward_pass", lambda *a: computed.append(len(a[1])) or forward_pass(*a))
