@@ -62,7 +62,7 @@ def solve_head(features: Tensor, labels: Tensor, classes: int) -> Solution:
 
 def _folds(features: Tensor, labels: Tensor) -> Tensor:
     """Each row's fold, which it shares with any that it repeats."""
-    firsts, members = first_rows(find_groups(Scores(features, labels)))
+    firsts, members = first_rows(find_groups(Scores(features, labels.clamp(min=0))))  # a gap would mask a feature
     labels = labels[firsts]
     folds = ranks_in_class(labels) % FOLDS
     if labels.ndim == 1:  # without its only row a class could not be learnt, so that row always trains

@@ -79,6 +79,14 @@ def test_a_head_without_a_bias_takes_it_along_a_constant_feature():
     torch.testing.assert_close(head(rows), rows @ solved.weight + solved.bias, atol=1e-3, rtol=0)
 
 
+def test_unlabelled_entries_of_tags_are_not_read_as_absent():
+    rows, ways = torch.randn(3000, 12), torch.randn(12, 3)
+    truth = rows @ ways / 2
+    labels = truth.sigmoid().bernoulli().long().masked_fill(torch.rand(3000, 3) < 0.5, -100)
+    weight, bias = solve_head(rows, labels, 3).head
+    assert ((rows @ weight + bias).sigmoid() - truth.sigmoid()).abs().mean() < 0.04
+
+
 def test_classes_with_few_rows_in_many_dimensions_are_not_neglected():
     generator = torch.Generator().manual_seed(0)
     means = 0.25 * torch.randn(20, 300, generator=generator)
