@@ -6,18 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core.errors import InputError, listed
-from ..io.tables import UNLABELLED
+from ..io.tables import UNLABELLED, plain
 from ..task import Task
 from ..task.classes import normalised
 
 _MARKS = {"1": 1, "true": 1, "0": 0, "false": 0, "": -1, "nan": -1, "na": -1} | dict.fromkeys(UNLABELLED, -1)
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0*")
 
 
 def labels_in(cells: set[str], model: Task | None, where: str) -> tuple[dict[str, Any], list[str] | None]:
     """What each cell of one column means, and the classes' names where each cell is one."""
     tags = tags_in(cells, model)
-    parts = tags or {cell: [_plain(cell)] for cell in cells if cell and _plain(cell) not in UNLABELLED}
+    parts = tags or {cell: [plain(cell)] for cell in cells if cell and plain(cell) not in UNLABELLED}
     used = sorted({part for each in parts.values() for part in each})
     spellings = Counter(map(normalised, used))
     if twins := [label for label in used if len(label) > 1 and spellings[normalised(label)] > 1]:
@@ -54,7 +53,7 @@ def tags_in(cells: set[str], model: Task | None) -> dict[str, list[str]]:
     if cells and all(cell[0] + cell[-1] == "[]" for cell in cells):
         between = "," if any("," in cell for cell in cells) else r"\s"
         item = re.compile(rf"""\s*(?:'([^']*)'|"([^"]*)"|([^{between}]+))""")
-        return {cell: [_plain("".join(each)) for each in item.findall(cell[1:-1].strip())] for cell in cells}
+        return {cell: [plain("".join(each)) for each in item.findall(cell[1:-1].strip())] for cell in cells}
     punctuated = {cell: list(filter(None, re.split(r"\s*[|;,]\s*", cell))) for cell in cells}
     if any(len(each) > 1 and cells.issuperset(each) for each in punctuated.values()) or _combine(punctuated):
         return punctuated
@@ -70,11 +69,7 @@ def _combine(parts: Mapping[str, list[str]]) -> bool:
     return nested and len(combinations) > 1.5 * len(frozenset().union(*combinations))
 
 
-def _plain(cell: str) -> str:
-    return match[1] if (match := _WHOLE_NUMBER.fullmatch(cell.strip())) else cell.strip()
-
-
 def marks_in(cells: list[str]) -> list[int] | None:
     """A column of one tag as 1, 0, and -1 for unlabelled. None if it holds anything else."""
-    marks = {cell: _MARKS.get(_plain(cell).lower()) for cell in set(cells)}
+    marks = {cell: _MARKS.get(plain(cell).lower()) for cell in set(cells)}
     return None if None in marks.values() else [marks[cell] for cell in cells]  # type: ignore[misc]

@@ -87,10 +87,15 @@ def _separator(lines: list[str]) -> str:
 
 
 def text_of(column: "pd.Series") -> list[str]:
-    """Cells without their padding, whole numbers without ".0" or an exponent, and "" where they are empty."""
-    text = column.astype(object).fillna("").astype(str).str.strip()
-    text = text.str.replace(r"^-?\d\.\d+e\+\d\d$", lambda match: repr(float(match[0])), regex=True)
-    return text.str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True).tolist()
+    """Plain cells, and "" where they are empty."""
+    cells = column.astype(object).fillna("").astype(str).tolist()
+    return list(map({cell: plain(cell) for cell in set(cells)}.__getitem__, cells))
+
+
+def plain(cell: str) -> str:
+    """Without its padding, and a whole number without ".0" or an exponent."""
+    cell = re.sub(r"^-?\d\.\d+[eE]\+\d\d$", lambda match: repr(float(match[0])), cell.strip())
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", cell)
 
 
 def text_rows(path: Path) -> list[list[str]]:

@@ -59,6 +59,7 @@ LAYOUTS = {
     "another folder": ("train.csv", "train_images", "id_code,grade", lambda n, t: f"{n},{ids(t, '')}", CLASSES),
     "pandas' index": ("train.csv", "train", ",file,species", lambda n, t: f"{n[1:]},{n}.png,{t[0]}", CLASSES),
     "no header": ("train.csv", "train", "", lambda n, t: f"{n}.png,{t[0]}", CLASSES),
+    "np.savetxt": ("train.csv", "train", "id,label", lambda n, t: f"{n},{NAMES.index(t[0]):.18e}", CLASSES),
     "one-hot columns": ("train.csv", "train", "image,red,green,blue", lambda n, t: f"{n},{marks(t)}", CLASSES),
     "tag columns": ("train/_classes.csv", "train", "file,red,green,blue", lambda n, t: f"{n}.png,{marks(t)}", TAGS),
     "marked columns": (
