@@ -20,7 +20,7 @@ def list_folder(folder: Path, wanted: Wanted) -> dict[str, Listing]:
     if any(folder.glob("*_LT_*.txt")):
         return list_split_files(folder, folder)
     children = subfolders(folder)
-    if splits := _from_tables(folder, children, wanted):
+    if splits := _from_tables(folder, wanted):
         return splits
     if roots := _split_folders(folder):
         return _from_class_folders(roots)
@@ -53,18 +53,18 @@ def _warn_of_classes_inside(folders: list[Path]) -> None:
         )
 
 
-def _from_tables(folder: Path, children: list[Path], wanted: Wanted) -> dict[str, Listing]:
+def _from_tables(folder: Path, wanted: Wanted) -> dict[str, Listing]:
     """Unless a column is asked for, splits of class folders come first, and then a table that says it has labels."""
     roots, images = _split_folders(folder), Images(folder)
-    if wanted.label_column in (None, "label") and any(subfolders(_unwrapped(root))[1:] for root in roots.values()):
+    if not (tables := manifests_in(images, wanted.image_column)):
         return {}
-    tables = manifests_in(images, wanted.image_column)
-    if not tables or wanted.label_column or roots or not children[1:] or _only_hold_images(children):
-        return list_tables(tables, images, wanted) if tables else {}
+    if wanted.label_column or not any(map(_has_class_folders, roots.values() or [folder])):
+        return list_tables(tables, images, wanted)
     if not wanted.labelled:
         return {}
-    if not (marked := [table for table in tables if label_columns(table, None)]):
-        warn(f"The folders are read as the classes. If {tables[0].file} has them instead, pass --label-column.")
+    if roots or not (marked := [table for table in tables if label_columns(table, None)]):
+        for file in [table.file for table in tables if table.file.parent == folder][:1]:
+            warn(f"The folders are read as the classes. If {file} has them instead, pass --label-column.")
         return {}
     splits = list_tables(marked, images, wanted)
     for listing in splits.values():
@@ -81,6 +81,11 @@ def _check_folders_agree(listing: Listing, table: Path) -> None:
                 f"{table} gives {path} the class {label!r}, against its folder. Pass --label-column "
                 "to go by the table, or move the table to go by the folders."
             )
+
+
+def _has_class_folders(folder: Path) -> bool:
+    children = subfolders(folder)
+    return _has_class_folders(children[0]) if len(children) == 1 else bool(children) and not _only_hold_images(children)
 
 
 def _only_hold_images(folders: list[Path]) -> bool:

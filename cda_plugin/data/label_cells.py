@@ -34,9 +34,9 @@ def labels_in(cells: set[str], model: Task | None, where: str) -> tuple[dict[str
 
 def _numbers_are_names(numbers: list[str], model: Task | None) -> bool:
     """A model may have them as names. A new one needs no output for each number that a catalogue skips."""
-    if model is not None:
-        return model.named and model.knows(numbers)
-    return len(numbers) > 1 and max(map(int, numbers)) >= len(numbers)
+    if (highest := max(map(int, numbers), default=0)) < 2:  # they may be multi-hot rows
+        return False
+    return highest >= len(numbers) if model is None else model.named and model.knows(numbers)
 
 
 def labels_of(cells: Sequence[Any], meanings: Mapping[Any, Any]) -> list[Any]:

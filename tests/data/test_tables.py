@@ -160,6 +160,29 @@ def test_class_folders_stay_classes_beside_other_tables(tmp_path, names):
         assert learnt(tmp_path) == [{names[0]}] * 10 + [{names[1]}] * 10
 
 
+@pytest.mark.parametrize("above", ["images", "pets", "train"])
+def test_a_table_of_folds_gives_no_labels_to_class_folders(tmp_path, above):
+    for number, name in enumerate(("cat", "dog")):
+        put(tmp_path / above / name, 10, first=10 * number)
+    written(tmp_path / "folds.csv", f"path,fold\n{above}/cat/a0.png,0\n{above}/cat/a1.png,1\n")
+    with pytest.warns(CalibrationWarning, match="folders are read as the classes"):
+        assert learnt(tmp_path) == [{"cat"}] * 10 + [{"dog"}] * 10
+
+
+def test_a_column_that_is_asked_for_overrules_any_folders(tmp_path):
+    put(tmp_path / "train/north")
+    put(tmp_path / "train/south", 1, first=100)
+    written(tmp_path / "train.csv", lines("path,label", lambda n, t: f"north/{n}.png,{t[0]}"))
+    assert learnt(tmp_path, label_column="label") == list(map(set, CLASSES))
+
+
+def test_multi_hot_cells_are_not_the_names_of_numbered_tags(tmp_path):
+    put(tmp_path / "test", 2)
+    written(tmp_path / "test.csv", 'file,label\na0.png,"[0, 0, 1]"\na1.png,"[1, 0, 1]"\n')
+    rows = held_out_splits(DataSource(str(tmp_path)), Roles(), Task(("0", "1", "2"), True), None, counted=False)
+    assert rows.scored.labels(rows.task).tolist() == [[0, 0, 1], [1, 0, 1]]
+
+
 @pytest.mark.parametrize(
     "names",
     [
