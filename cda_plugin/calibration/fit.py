@@ -17,7 +17,7 @@ from .likelihood import Likelihood
 from .map import Calibration
 from .methods import METHODS, Problem, ts, usable_methods
 from .mixing import with_mixing
-from .priors import calibration_prior, unused_classes
+from .priors import calibration_prior
 from .rates import ENOUGH_POSITIVES, with_fitted_rates
 from .repeats import grouped
 from .screening import Screened
@@ -91,9 +91,9 @@ def fit_with_weights(
         # More frames without a class are no more evidence that it is rare.
         mix = change.where(scores.label_counts.cpu() > 0, 1) * calibration.prior.cpu()
         calibration = calibration.with_prior(mix.clamp(max=1 - 1e-6), source="calibration")
-    if method.has_bias and not scores.multi_label and (unused := unused_classes(rows.unobserved, counts)).any():
+    if method.has_bias and rows.unused.any():
         assert calibration.prior is not None
-        calibration = calibration.with_prior(calibration.prior.cpu().masked_fill(unused, 0), source="calibration")
+        calibration = calibration.with_prior(calibration.prior.cpu().masked_fill(rows.unused, 0), source="calibration")
     aimed = calibration if options.target_prior is None else calibration.with_prior(options.target_prior)
     return aimed, weights or []
 

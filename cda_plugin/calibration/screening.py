@@ -9,7 +9,7 @@ from .._core.outliers import with_outliers_shrunk
 from .._core.scores import Scores
 from ..task import Task
 from .methods import Method
-from .priors import calibration_prior, has_one_outcome
+from .priors import calibration_prior, has_one_outcome, unused_classes
 
 # No row can vouch for what a matrix does to classes that were left out, so it needs nearly all of them.
 _MOST_UNOBSERVED = 0.1
@@ -23,6 +23,8 @@ class Screened:
     prior: Tensor
     unobserved: Tensor | None
     one_outcome: bool
+    unused: Tensor
+    """Those of the `unobserved` classes of a softmax that training left out too."""
 
     @classmethod
     def of(cls, scores: Scores, task: Task, class_counts: Tensor | None, method: Method) -> "Screened":
@@ -32,7 +34,9 @@ class Screened:
                 f"The logits of {outliers:,} of the {scores.rows:,} calibration rows dwarf the others', and were "
                 "scaled down for the fit. Check those images, and the model's answers on them."
             )
-        found = cls(scores, *calibration_prior(scores, class_counts, method.follows_labels), has_one_outcome(scores))
+        prior, unobserved = calibration_prior(scores, class_counts, method.follows_labels)
+        unused = unused_classes(None if scores.multi_label else unobserved, class_counts)
+        found = cls(scores, prior, unobserved, has_one_outcome(scores), unused)
         found._warn_of_missing_rows(task)
         return found
 
@@ -40,7 +44,8 @@ class Screened:
     def can_mix(self) -> bool:
         # A softmax can run over the other classes, but a matrix would learn that a tag without positives never applies.
         allowed = 0 if self.scores.multi_label else _MOST_UNOBSERVED
-        return not self.one_outcome and (self.unobserved is None or bool(self.unobserved.double().mean() <= allowed))
+        missing = 0 if self.unobserved is None else float((self.unobserved & ~self.unused).double().mean())
+        return not self.one_outcome and missing <= allowed
 
     def _warn_of_missing_rows(self, task: Task) -> None:
         if self.one_outcome:

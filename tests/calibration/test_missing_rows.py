@@ -136,3 +136,10 @@ def test_a_balanced_model_stays_right_where_its_long_tailed_rows_say_little(meth
     found = fit(rows, FitOptions(counts, method, "uniform"))
     after, best = (cda.metrics.accuracy(logits=each, labels=test_labels) for each in (found(test_logits), test_logits))
     assert after > best - 0.01
+
+
+def test_such_a_class_does_not_cost_the_others_their_matrix():
+    logits, labels, truth = entangled_logits(6000, 4)
+    logits = F.pad(logits, (1, 0))
+    found = cda.fit_calibration(logits[:2000], labels[:2000] + 1, [0, 9, 9, 9, 9])(logits[2000:])
+    assert F.cross_entropy(found, labels[2000:] + 1) < F.cross_entropy(truth[2000:], labels[2000:]) + 0.01
