@@ -117,10 +117,13 @@ def _per_class_map(predictions: Predictions, rows: Screened, options: FitOptions
     fit_terms = ts if rows.one_outcome and method.has_bias else method.fit
     with without_autocast(scores.device), without_bookkeeping(scores.values):
         scale, bias = fit_terms(Problem(likelihood, options.class_counts, prior, options.gamma)).T
+        positive = scale.clip(min=_SMALLEST_SCALE * abs(scale).max())
+        if (positive != scale).any():  # the bias makes up for it, so that each class keeps its mean logit
+            bias = bias + (scale - positive) * likelihood.mean_logits()
     if rows.one_outcome and not scores.multi_label:  # the temperature flattens the training prior with the rest
         prior = (float(scale.mean()) * prior.log()).softmax(0).clamp(min=NO_SHARE)
     calibration = Calibration(
-        1 / scale.clip(min=_SMALLEST_SCALE * abs(scale).max()),
+        1 / positive,
         bias,
         method=method.name,
         center=likelihood.center,

@@ -58,6 +58,14 @@ class Likelihood:
                 logits = torch.sub(logits, self.scores.means[rows, None], out=centred)
             yield rows, logits if mask is None else logits.masked_fill(mask, 0), mask, spare
 
+    def mean_logits(self) -> np.ndarray:
+        """Each class's, over the rows where it is not masked."""
+        sums = torch.zeros(2, self.scores.classes, dtype=torch.float64, device=self.scores.device)
+        for _, logits, mask, _ in self.chunks():
+            sums[0] += column_sums(logits)
+            sums[1] += len(logits) if mask is None else (~mask).sum(0)
+        return (sums[0] / sums[1].clamp(min=1)).cpu().numpy()
+
     def expand(self, terms: np.ndarray) -> Expansion:
         """Expand around `terms`, which holds a scale and a bias for each class."""
         scores = self.scores

@@ -89,3 +89,15 @@ def test_many_rows_take_fewer_passes_to_the_same_map(monkeypatch, order):
     expected, rows_read_unsampled = fitted()
     torch.testing.assert_close(probs, expected, atol=3e-3, rtol=0)
     assert order == "in turn" or rows_read < 0.7 * rows_read_unsampled
+
+
+@pytest.mark.parametrize("method", ["per-class", "vector"])
+@pytest.mark.parametrize("gaps", [False, True])
+def test_a_tag_that_the_model_has_backwards_keeps_about_its_rate(method, gaps):
+    """No temperature can turn it round, so its logit is all but ignored."""
+    labels = (torch.rand(3000, 5) < 0.2).long()
+    logits = 2 * torch.randn(3000, 5) + 4 * labels - 3.4
+    logits[:, 0] = -0.3 * logits[:, 0] - 6
+    given = labels.masked_fill(torch.rand(3000, 5) < 0.5 * gaps, -100)
+    found = cda.fit_calibration(logits, given, method=method, multi_label=True)
+    assert 0.04 < found(logits).sigmoid()[:, 0].mean() < 0.25
