@@ -30,8 +30,9 @@ def read_class_values(source: str, task: Task, argument: str, needed: frozenset[
     A file that goes by class must list those `needed`, by default all. The others get 0.
     """
     typed = [part.strip() for part in source.strip("[]").split(",")]
-    if all(map(_NUMBER.fullmatch, typed)):
-        return per_label([float(part) for part in typed], task, argument)
+    if all(_NUMBER.fullmatch(part.removesuffix("%")) for part in typed):
+        amounts = [float(part[:-1]) / 100 if part.endswith("%") else float(part) for part in typed]
+        return per_label(amounts, task, argument)
     path = Path(source).expanduser()
     keys, cells = _json_pairs(path) if path.suffix.lower() == ".json" else _table_pairs(path, task)
     values = torch.tensor([_number(cell, path) for cell in cells], dtype=torch.float64)

@@ -86,3 +86,7 @@ def test_counts_as_pandas_writes_them(tmp_path, text, form):
 def test_label_maps(tmp_path, text, form):
     label_map = read_label_map(written(tmp_path / "map.csv", SAVED_AS[form](text)))
     assert Task.of(3, NAMES).matched(list("abc"), label_map).data_classes == {"a": 2, "b": 0, "c": 1}
+
+
+def test_shares_typed_as_percentages():
+    assert read_class_values("90%, 9.5%,.5%", Task.of(3, NAMES), "prior").tolist() == pytest.approx([0.9, 0.095, 0.005])
