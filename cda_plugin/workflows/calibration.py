@@ -35,6 +35,7 @@ from ..report.results import Report
 from ..report.scoring import Fitted, Scoring, compared
 from ..task import HeldOut, Predictions, Task
 from ..task.doubts import check_matching
+from ..task.overlap import warn_of_copies
 from ..task.priors import Prior
 from .config import CalibrateConfig, FitSettings
 from .evaluation import given_prior, open_inputs, predicted
@@ -65,6 +66,8 @@ def calibrate(config: CalibrateConfig) -> Report | None:
             return None
         with collected_warnings() as doubts:
             check_matching(held_out.parts)
+            if isinstance(rows.scored, Split):  # saved scores may tie by rounding
+                warn_of_copies(held_out)
         held_out = held_out if config.cross_fit else _divided(held_out, config.seed)
         calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)
         if config.cross_fit and held_out.calibration is not None:

@@ -25,6 +25,7 @@ from ..report.results import Report
 from ..report.teacher import with_teacher
 from ..task import HeldOut
 from ..task.doubts import check_matching
+from ..task.overlap import warn_of_copies, warn_of_untrained_classes
 from ..training.batches import Augmentation, Lessons, augmented_images
 from ..training.features import Backbone
 from ..training.head import solve_, with_out_of_fold
@@ -94,7 +95,9 @@ def train(config: TrainConfig, *, model: nn.Module | None = None, loss: LossFunc
         balanced = not rows.task.multi_label and (solved or label_loss.prior(rows.task) is not None)
         held_out = held_out.map(lambda part: replace(grouped(part), balanced=balanced))
         with collected_warnings() as doubts:
+            warn_of_untrained_classes(held_out)
             check_matching(held_out.parts, stop=False)
+            warn_of_copies(rows, images.row_ids)
         calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)
         if timed[1:]:
             report = with_teacher(report, timed[0], timed[1], calibration, plan.options, plan.scoring)
