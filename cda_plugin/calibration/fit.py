@@ -108,7 +108,7 @@ def _fit_balanced(
     logits, prior = predictions.logits, calibration_prior(predictions.scores, options.class_counts, as_seen=False)[0]
     shift = (prior.log() - prior.log().mean()).to(logits.device, working_dtype(logits))
     found, weights = fit_with_weights(replace(predictions, logits=logits + shift, balanced=False), options, weights)
-    return found.replace(bias=found.bias + found.linear(shift[None])[0]), weights
+    return found.replace(bias=found.bias + found.linear(shift[None].to(found.bias))[0]), weights
 
 
 def _per_class_map(predictions: Predictions, rows: Screened, options: FitOptions) -> Calibration:
