@@ -40,9 +40,11 @@ def calibration_prior(scores: Scores, class_counts: Tensor | None, as_seen: bool
     return shares / shares.sum(), unobserved
 
 
-def unused_classes(unobserved: Tensor | None, class_counts: Tensor | None) -> Tensor:
-    """Those that training left out too, such as 0 where ids count from 1. No trend says anything of them."""
-    return torch.tensor(False) if unobserved is None or class_counts is None else unobserved & (class_counts.cpu() == 0)
+def unused_classes(scores: Scores, unobserved: Tensor | None, class_counts: Tensor | None) -> Tensor:
+    """Those of a softmax that training left out too, such as 0 where ids count from 1. No trend speaks for them."""
+    if scores.multi_label or unobserved is None or class_counts is None:
+        return torch.tensor(False)
+    return unobserved & (class_counts.cpu() == 0)
 
 
 def has_one_outcome(scores: Scores) -> bool:

@@ -35,7 +35,7 @@ class Screened:
                 "scaled down for the fit. Check those images, and the model's answers on them."
             )
         prior, unobserved = calibration_prior(scores, class_counts, method.follows_labels)
-        unused = unused_classes(None if scores.multi_label else unobserved, class_counts)
+        unused = unused_classes(scores, unobserved, class_counts)
         found = cls(scores, prior, unobserved, has_one_outcome(scores), unused)
         found._warn_of_missing_rows(task)
         return found

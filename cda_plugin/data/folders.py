@@ -19,10 +19,10 @@ def list_folder(folder: Path, wanted: Wanted) -> dict[str, Listing]:
     folder = folder.absolute()
     if any(folder.glob("*_LT_*.txt")):
         return list_split_files(folder, folder)
-    children = subfolders(folder)
-    if splits := _from_tables(folder, wanted):
+    children, roots = subfolders(folder), _split_folders(folder)
+    if splits := _from_tables(folder, roots, wanted):
         return splits
-    if roots := _split_folders(folder):
+    if roots:
         return _from_class_folders(roots)
     if nested := [child for child in children if _split_folders(child)]:
         if len(nested) > 1:
@@ -30,7 +30,7 @@ def list_folder(folder: Path, wanted: Wanted) -> dict[str, Listing]:
         return list_folder(nested[0], wanted)
     if len(children) == 1 and subfolders(children[0])[1:]:
         return list_folder(children[0], wanted)
-    if _only_hold_images(children) and not _is_wrapped(folder):
+    if _only_hold_images(children) and not _is_wrapped(folder, children):
         return _unlabelled(children)
     if wanted.labelled:
         _warn_of_classes_inside(children)
@@ -53,9 +53,9 @@ def _warn_of_classes_inside(folders: list[Path]) -> None:
         )
 
 
-def _from_tables(folder: Path, wanted: Wanted) -> dict[str, Listing]:
+def _from_tables(folder: Path, roots: dict[str, Path], wanted: Wanted) -> dict[str, Listing]:
     """Unless a column is asked for, splits of class folders come first, and then a table that says it has labels."""
-    roots, images = _split_folders(folder), Images(folder)
+    images = Images(folder)
     if not (tables := manifests_in(images, wanted.image_column)):
         return {}
     if wanted.label_column or not any(map(_has_class_folders, roots.values() or [folder])):
@@ -136,28 +136,24 @@ def _usual_spellings(splits: list[Collection[str]]) -> dict[str, str]:
     }
 
 
-def _is_wrapped(root: Path) -> bool:
+def _is_wrapped(root: Path, children: list[Path]) -> bool:
     """A lone folder that archives wrap images in, such as `images`, is no class."""
-    children = subfolders(root)
     return len(children) == 1 and children[0].name.lower() in ("images", "imgs", "data", root.name.lower())
-
-
-def _unwrapped(root: Path) -> Path:
-    while _is_wrapped(root) and subfolders(subfolders(root)[0]):
-        root = subfolders(root)[0]
-    return root
 
 
 def _classes_in(root: Path) -> dict[str, list[str]]:
     """Each class's images, by their folders or by one table beside them."""
-    if not _is_wrapped(root := _unwrapped(root)):
-        return {child.name: images_under(child) for child in subfolders(root)}
+    children = subfolders(root)
+    if not _is_wrapped(root, children):
+        return {child.name: images_under(child) for child in children}
+    if subfolders(children[0]):
+        return _classes_in(children[0])
     notes = files_in(root, (".txt", *TABLES))
     rows = text_rows(notes[0]) if notes else []
     column = next((place for row in rows for place, cell in enumerate(row) if cell.lower() in LABEL_COLUMNS), 1)
     labels = {row[0]: row[column] for row in rows if row[column:]}
     classes: dict[str, list[str]] = {}
-    for path in images_under(subfolders(root)[0]) if notes else ():
+    for path in images_under(children[0]) if notes else ():
         if len(notes) > 1 or not labels.get(Path(path).name):
             raise InputError(f"{root} must have one table with the class of each file, such as {Path(path).name}.")
         classes.setdefault(labels[Path(path).name], []).append(path)

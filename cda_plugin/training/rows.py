@@ -36,13 +36,14 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
         raise InputError(f"{source.dataset} has no training split, only {', '.join(found)}. Set train_split.")
     if any(split is not None and split.name == train.name for split in (calibration, scored)):
         raise InputError(f"The split {train.name!r} cannot be trained on and held out. Use calibration_from_train.")
-    labels = train.known_labels().values
-    if ((labels := labels[is_labelled(labels)]) == labels[:1]).all():
+    known = [split.known_labels() for split in splits if split is not None]
+    taught = known[0].values[is_labelled(known[0].values)]
+    if (taught == taught[:1]).all():
         raise InputError(
             f"The split {train.name!r} has fewer than two classes. Put each class in a folder of its own, "
             "or name the column of labels with --label-column."
         )
-    task = match(None, [split.known_labels() for split in splits if split is not None])
+    task = match(None, known)
     train = train.take(is_labelled(train.labels(task)).nonzero()[:, 0], f"the training rows of '{train.name}'")
 
     def held_out_of(rows: Split, share: float) -> tuple[Split, Split]:

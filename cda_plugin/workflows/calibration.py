@@ -117,8 +117,7 @@ class Plan:
         if self.options.target_prior is not None or (held_out.task.multi_label and held_out.task.classes > 1):
             return self
         prior, unobserved = calibration_prior(held_out.scores, self.options.class_counts, as_seen=False)
-        if not held_out.task.multi_label:
-            prior = prior.masked_fill(unused_classes(unobserved, self.options.class_counts), 0)
+        prior = prior.masked_fill(unused_classes(held_out.scores, unobserved, self.options.class_counts), 0)
         return replace(self, options=replace(self.options, target_prior=prior), prior_source="held-out")
 
     def deployed(self, classifier: Classifier | None, batching: Batching) -> Tensor | None:

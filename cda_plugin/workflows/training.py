@@ -93,7 +93,7 @@ def train(config: TrainConfig, *, model: nn.Module | None = None, loss: LossFunc
         if folder is None:
             return None
         balanced = not rows.task.multi_label and (solved or label_loss.prior(rows.task) is not None)
-        held_out = held_out.map(lambda part: replace(grouped(part), balanced=balanced))
+        held_out = held_out.map(lambda part: grouped(replace(part, balanced=balanced)))
         with collected_warnings() as doubts:
             warn_of_untrained_classes(held_out)
             check_matching(held_out.parts, stop=False)
