@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .._core.errors import InputError, listed
 _HIDDEN = (".", "__MACOSX", "@eaDir")
 _OUTPUT_FILES = ("per_class.csv", "calibration.safetensors", "training-data.hash")
 _NEED_A_PLUGIN = re.compile(r"\.(heic|heif|hif|avif|jxl|dcm|nii|svg|exr|dng|cr[23]|nef|arw|orf|raf|rw2|svs|ndpi)")
+_OTHER_KIND_OR_BACKUP = re.compile(r"\.[a-z][a-z0-9]{0,3}|.*(~|_original)")
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -31,6 +33,8 @@ def images_under(folder: Path, strict: bool = True) -> list[str]:
         if (suffix := "".join(file.name.lower().rpartition(".")[1:])) in readable or _NEED_A_PLUGIN.fullmatch(suffix):
             found.append(file.path)
             unreadable += [file.name] * (suffix not in readable)
+        elif not _OTHER_KIND_OR_BACKUP.fullmatch(suffix) and file.is_file() and _is_download(file.path):
+            found.append(file.path)
     if unreadable and strict:
         raise InputError(
             f"{folder} holds {len(unreadable):,} images that Pillow cannot open: {listed(unreadable, 3)}. "
@@ -47,6 +51,13 @@ def image_in(roots: list[Path], typed: str) -> str | None:
 
 def no_such_image(where: str, path: Path) -> InputError:
     return InputError(f"{where}: there is no image {path}. Correct it, or point --dataset at the images.")
+
+
+def _is_download(path: str) -> bool:
+    """An image from the web may be called `photo.jpg_large`, `photo.jpg?w=800` or `3fa9c1`."""
+    with suppress(OSError), Image.open(path, formats=("JPEG", "PNG", "WEBP", "GIF")):
+        return True
+    return False
 
 
 def _files_under(folder: Path) -> Iterator[os.DirEntry[str]]:

@@ -152,6 +152,15 @@ def test_images_that_cannot_be_opened_are_never_dropped_unseen(tmp_path):
         opened(tmp_path)
 
 
+def test_downloads_are_images_whatever_they_are_called(tmp_path):
+    put(tmp_path, "cat/a.png", "cat/3fa9c1", "dog/b.jpg_large", "dog/c.jpg.1", "dog/d.png")
+    put(tmp_path, "cat/a.png~", "dog/d.png_original", "dog/d.bak")
+    (tmp_path / "dog/LICENSE").write_text("Free to use")
+    assert opened(tmp_path) == {
+        "images": [("3fa9c1", "cat"), ("a", "cat"), ("b", "dog"), ("c.jpg", "dog"), ("d", "dog")]
+    }
+
+
 @pytest.mark.parametrize(("train", "test"), [(["Cat", "dog"], ["cat", "DOG"]), (["Maillot", "maillot"], ["maillot"])])
 def test_splits_may_spell_a_class_folder_differently(tmp_path, train, test):
     write_image_folder(tmp_path, {"train": dict.fromkeys(train, 1), "test": dict.fromkeys(test, 1)})
