@@ -5,13 +5,14 @@ import inspect
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import typer
 
 from . import __version__, workflows
-from ._core.errors import InputError, printable
+from ._core.errors import CalibrationWarning, InputError, printable
 from .workflows.config import CalibrateConfig, EvaluateConfig, PredictConfig, Settings, TrainConfig
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -124,6 +125,10 @@ def main() -> None:
     for name, value in quiet.items():
         os.environ.setdefault(name, value)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda message, category, *where: (  # type: ignore[assignment]
+        f"Warning: {printable(str(message))}\n" if category is CalibrationWarning else usual(message, category, *where)
+    )
     gc.set_threshold(200_000)  # importing the libraries makes a million objects, and next to no garbage
     try:
         app(prog_name="cda")

@@ -20,13 +20,18 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[str]]:
-    """Gathers our warnings, for a report to show. The list is filled when the block ends."""
+def collected_warnings(early: bool = False) -> Iterator[list[str]]:
+    """Gathers our warnings, for a report to show. The list is filled when the block ends.
+
+    If `early`, they are raised then as well, so that nobody waits for a long run to read them.
+    """
     messages: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", CalibrationWarning)
         yield messages
     messages += dict.fromkeys(str(each.message) for each in caught if each.category is CalibrationWarning)
+    for each in caught if early else ():
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
 
 
 def listed(values: Iterable[object], most: int = 12) -> str:

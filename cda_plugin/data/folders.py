@@ -64,7 +64,7 @@ def _from_tables(folder: Path, roots: dict[str, Path], wanted: Wanted) -> dict[s
         return {}
     if roots or not (marked := [table for table in tables if label_columns(table, None)]):
         for file in [table.file for table in tables if table.file.parent == folder][:1]:
-            warn(f"The folders are read as the classes. If {file} has them instead, pass --label-column.")
+            warn(f"The folders are read as the classes. If {file.name} has them instead, pass --label-column.")
         return {}
     splits = list_tables(marked, images, wanted)
     for listing in splits.values():

@@ -11,11 +11,15 @@ from .._core.checks import is_labelled
 from .._core.errors import InputError, listed
 from .._core.files import public_name
 from ..task import HeldOut, LabelMap, Task, match
+from ..task.overlap import without_copies
 from .counting import tally
 from .disk import images_under
 from .listing import UNSPLIT, Listing
 from .sources import DataSource, as_dataset, split_for
 from .split import Split
+
+# Beyond so many for each held-out row, reading the training images to look for copies would be most of the job.
+_TRAINING_ROWS_PER_ROW = 10
 
 
 class Splits(NamedTuple):
@@ -97,7 +101,11 @@ def held_out_splits(
             "on it, or pass --class-counts if the last classes have no images."
         )
     counts = tally(train.labels(task), task.classes).double()
-    return replace(held_out, class_counts=counts, counts_origin=train.origin)
+    held_out = replace(held_out, class_counts=counts, counts_origin=train.origin)
+    named_as_held_out = any(split.name == train.name for split in held_out.parts)
+    if train.streamed or named_as_held_out or len(train) > _TRAINING_ROWS_PER_ROW * sum(map(len, held_out.parts)):
+        return held_out
+    return without_copies(held_out, train.row_ids)
 
 
 def unlabelled_split(source: DataSource, image_column: str | None, name: str | None = None) -> Split:

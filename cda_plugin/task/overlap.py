@@ -1,5 +1,6 @@
-"""Doubts about how a data set's splits relate: images that are in two, and classes that training lacks."""
+"""How a data set's splits relate: images that are in two, and classes that training lacks."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,17 +13,31 @@ from .predictions import HeldOut, Predictions
 _TELLING_SHARE = 0.01
 
 
-def warn_of_copies(held_out: HeldOut[Any], trained_on: Tensor | None = None) -> None:
-    """`held_out` holds splits or their predictions, and `trained_on` the hashes of the training images."""
-    pairs = [(rows, trained_on, "training") for rows in held_out.parts]
-    pairs += [(held_out.scored, getattr(held_out.calibration, "row_ids", None), "calibration")]
-    for rows, others, role in pairs:
-        copies = 0 if others is None else int(torch.isin(rows.row_ids, others).sum())
-        if copies and copies > _TELLING_SHARE * len(rows.row_ids):
-            warn(
-                f"{copies:,} of the {len(rows.row_ids):,} images of {rows.origin} are also {role} images, which makes "
-                "the model look better than it is. Remove them from one of the splits."
-            )
+def without_copies(held_out: HeldOut[Any], trained_on: Tensor | None = None) -> HeldOut[Any]:
+    """Held-out rows that are no training images, and scored rows that are no calibration images.
+
+    `held_out` holds splits or their predictions, and `trained_on` the hashes of the training images.
+    """
+    calibration, scored = (_apart(rows, trained_on, "training") for rows in (held_out.calibration, held_out.scored))
+    scored = _apart(scored, getattr(calibration, "row_ids", None), "calibration")
+    if scored is None:
+        calibration, scored = None, calibration
+    if scored is None:  # people try their set-up on one small folder, copied for each split
+        warn("No other image is held out, so these are used all the same. Do not trust the report or the calibration.")
+        return held_out
+    return replace(held_out, calibration=calibration, scored=scored)
+
+
+def _apart(rows: Any, others: Tensor | None, role: str) -> Any:
+    """None where no row is left."""
+    if rows is None or others is None or (copied := torch.isin(rows.row_ids, others)).float().mean() <= _TELLING_SHARE:
+        return rows
+    copies = int(copied.sum())
+    warn(
+        f"{copies:,} of the {len(copied):,} images of {rows.origin} are also {role} images, so they do not count as "
+        "held out. Remove them from one of the splits."
+    )
+    return None if copied.all() else rows.take((~copied).nonzero()[:, 0], f"{rows.origin} without {role} images")
 
 
 def warn_of_untrained_classes(held_out: HeldOut[Predictions]) -> None:

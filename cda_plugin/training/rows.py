@@ -14,6 +14,7 @@ from ..data.roles import Roles
 from ..data.sources import DataSource
 from ..data.split import Split
 from ..task import HeldOut, Task, match
+from ..task.overlap import without_copies
 
 # Held out of the training rows, half to calibrate and half to score, where a data set has no other split.
 _HELD_OUT_SHARE = 0.2
@@ -60,8 +61,10 @@ def training_rows(source: DataSource, roles: Roles, cuts: Cuts) -> tuple[Split, 
         train = _long_tail(train, task, cuts.long_tail_ratio, cuts)
     counts = tally(train.labels(task), task.classes).double()
     held_out = HeldOut(public_name(source.dataset), task, calibration, scored, counts, train.origin, source.commit)
-    whole = calibration is not None or cuts.cross_fit
-    return train, held_out if whole else halved(held_out, scored.labels(task), cuts.data_seed, scored.row_ids)
+    held_out = without_copies(held_out, train.row_ids)
+    if held_out.calibration is not None or cuts.cross_fit:
+        return train, held_out
+    return train, halved(held_out, held_out.scored.labels(task), cuts.data_seed, held_out.scored.row_ids)
 
 
 def _long_tail(train: Split, task: Task, ratio: float, cuts: Cuts) -> Split:

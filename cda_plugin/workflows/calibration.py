@@ -35,7 +35,7 @@ from ..report.results import Report
 from ..report.scoring import Fitted, Scoring, compared
 from ..task import HeldOut, Predictions, Task
 from ..task.doubts import check_matching
-from ..task.overlap import warn_of_copies
+from ..task.overlap import without_copies
 from ..task.priors import Prior
 from .config import CalibrateConfig, FitSettings
 from .evaluation import given_prior, open_inputs, predicted
@@ -53,23 +53,24 @@ def calibrate(config: CalibrateConfig) -> Report | None:
     batching = config.part(Batching, process=process)
     said_held_out = config.class_counts or config.calibration_split or config.test_split
     with staged_folder(config.output) if process.is_main else nullcontext() as folder:
-        classifier, earlier, rows = open_inputs(config)
+        with collected_warnings(early=True) as data_doubts:
+            classifier, earlier, rows = open_inputs(config)
         if isinstance(rows.scored, Split) and rows.scored.name == UNSPLIT and not said_held_out:
             raise InputError(
                 f"{rows.name} has no splits, so these may be the training images. If they are held out, "
                 f"pass --class-counts or --calibration-split {UNSPLIT}."
             )
         plan = Plan.of(config, rows)
-        held_out = predicted(classifier, rows, batching).map(grouped)
+        held_out = predicted(classifier, rows, batching)
         deployed = plan.deployed(classifier, batching)
         if folder is None:
             return None
         with collected_warnings() as doubts:
+            # Saved scores may tie by rounding, so only images count as copies.
+            held_out = (without_copies(held_out) if isinstance(rows.scored, Split) else held_out).map(grouped)
             check_matching(held_out.parts)
-            if isinstance(rows.scored, Split):  # saved scores may tie by rounding
-                warn_of_copies(held_out)
         held_out = held_out if config.cross_fit else _divided(held_out, config.seed)
-        calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)
+        calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts + data_doubts)
         if config.cross_fit and held_out.calibration is not None:
             report = report.noting("There are two held-out splits, so --cross-fit changes nothing.")
         if earlier is not None:

@@ -34,7 +34,8 @@ def evaluate(config: EvaluateConfig) -> Report | None:
     process, output = this_process(), config.output
     batching, scoring = config.part(Batching, process=process), config.part(Scoring)
     with staged_folder(output) if output and process.is_main else nullcontext() as folder:
-        classifier, calibration, rows = open_inputs(config)
+        with collected_warnings(early=True) as data_doubts:
+            classifier, calibration, rows = open_inputs(config)
         prior = given_prior(config, rows.task)
         prior = named_prior(calibration) if prior is None else checked_prior(prior, rows.task)
         held_out = predicted(classifier, replace(rows, calibration=None), batching).map(grouped)
@@ -44,7 +45,7 @@ def evaluate(config: EvaluateConfig) -> Report | None:
             check_matching(held_out.parts)
         held_out = replace(held_out, scored=_not_fitted(held_out.scored, calibration))
         on_device = held_out.map(lambda part: part.to(process.device))
-        report = measured(classifier, on_device, calibration, prior, scoring).warning(doubts)
+        report = measured(classifier, on_device, calibration, prior, scoring).warning(doubts + data_doubts)
         if folder is not None:
             write_predictions(folder / FILE_NAME, held_out)
             write_report(report, folder)

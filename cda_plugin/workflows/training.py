@@ -25,7 +25,7 @@ from ..report.results import Report
 from ..report.teacher import with_teacher
 from ..task import HeldOut
 from ..task.doubts import check_matching
-from ..task.overlap import warn_of_copies, warn_of_untrained_classes
+from ..task.overlap import warn_of_untrained_classes
 from ..training.batches import Augmentation, Lessons, augmented_images
 from ..training.features import Backbone
 from ..training.head import solve_, with_out_of_fold
@@ -56,7 +56,8 @@ def train(config: TrainConfig, *, model: nn.Module | None = None, loss: LossFunc
     # A head that has begun to train by steps goes on so.
     solved = label_loss.is_solvable() and config.teacher is None and not (output / CHECKPOINT_FILE).exists()
     cuts = config.part(Cuts, cross_fit=config.cross_fit or solved)
-    images, rows = training_rows(config.part(DataSource), config.part(Roles), cuts)
+    with collected_warnings(early=True) as data_doubts:
+        images, rows = training_rows(config.part(DataSource), config.part(Roles), cuts)
     plan, schedule = Plan.of(config, rows, label_loss.prior(rows.task)), config.part(Schedule, rows=len(images))
     accelerator = config.part(Running).accelerator(schedule, whole_model=student.mode != "head")
     batching = config.part(Batching, batch_size=config.eval_batch_size, process=this_process())
@@ -97,8 +98,7 @@ def train(config: TrainConfig, *, model: nn.Module | None = None, loss: LossFunc
         with collected_warnings() as doubts:
             warn_of_untrained_classes(held_out)
             check_matching(held_out.parts, stop=False)
-            warn_of_copies(rows, images.row_ids)
-        calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts)
+        calibration, report = fit_and_score(classifier, held_out, plan, deployed, doubts + data_doubts)
         if timed[1:]:
             report = with_teacher(report, timed[0], timed[1], calibration, plan.options, plan.scoring)
         card = Card(credit, destination.repo_id if destination else None)
