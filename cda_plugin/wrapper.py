@@ -34,7 +34,7 @@ from .models.credit import credit_for
 from .models.loading import unwrapped
 from .models.outputs import ClassifierOutput, with_logits
 from .models.predict import predict
-from .task import LabelMap, match
+from .task import LabelMap, Predictions, match
 from .task.doubts import check_matching
 from .task.priors import Prior
 
@@ -183,10 +183,16 @@ class CDATemperatureWrapper(nn.Module):
             task = match(classifier.task, [labels], label_map, multi_label)
             labels.in_task(task)
             settings = settings.for_task(task)
-        predictions = grouped(predict(classifier, rows, task, batching, label_map, multi_label))
-        advice = "Wrap the model without its last softmax or sigmoid."
+        predictions = predict(classifier, rows, task, batching, label_map, multi_label)
+        return self._fit_to(predictions, settings.for_task(predictions.task), levels, hasattr(data, "select_columns"))
+
+    def _fit_to(
+        self, predictions: Predictions, settings: FitOptions, levels: Levels | None, matched_for_user: bool
+    ) -> "CDATemperatureWrapper":
+        """The part of `fit` whose outcome depends on the weights."""
+        predictions, advice = grouped(predictions), "Wrap the model without its last softmax or sigmoid."
         check_not_probabilities(predictions.logits, "the model's output", predictions.task.multi_label, advice=advice)
-        check_matching([predictions], stop=hasattr(data, "select_columns"))
+        check_matching([predictions], stop=matched_for_user)
         calibration, weights = fit_with_weights(predictions, settings)
         if levels is not None:
             unseen = cross_fitted(predictions, settings, weights)

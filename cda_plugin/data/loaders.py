@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,6 +47,8 @@ class Loader:
 def rows_of(data: Any, batch_size: int, image_column: str | None, label_column: str | None) -> Split | Loader:
     if isinstance(data, Mapping):
         raise InputError(f"data has the splits {listed(data)}. Pass one that the model was not trained on.")
+    if isinstance(data, str | Path) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+        raise InputError(f"data is {data!r:.60}. Pass a DataLoader, or a split such as load_dataset(...)['test'].")
     rows = data
     if hasattr(data, "select_columns"):
         if getattr(data, "format", {}).get("type") != "custom":
