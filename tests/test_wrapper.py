@@ -198,3 +198,24 @@ def test_saving_warns_if_the_model_was_trained_after_the_fit(model, images, tmp_
     next(model.parameters()).data += 0.1
     with pytest.warns(cda.CalibrationWarning, match="weights have changed since"):
         wrapper.save_pretrained(tmp_path / "stale")
+
+
+def test_batches_of_arrays_and_an_empty_loss_in_front_give_the_same_fit():
+    class Paired(nn.Linear):
+        def forward(self, inputs):
+            return None, super().forward(inputs)
+
+    paired, inputs = Paired(5, 3), torch.randn(200, 5)
+    logits = paired(inputs)[1].detach()
+    labels = torch.distributions.Categorical(logits=3 * logits).sample()
+    wrapper = cda.CDATemperatureWrapper(paired).fit([(inputs.numpy(), labels.numpy())], "ts")
+    assert_close(wrapper(inputs)[1], cda.fit_calibration(logits, labels, method="ts")(logits))
+
+
+def test_a_loader_without_batches_and_a_target_that_is_no_tensor_name_their_fix():
+    rows = torch.utils.data.TensorDataset(torch.randn(9, 5), torch.arange(9) % 3)
+    wrapper = cda.CDATemperatureWrapper(nn.Linear(5, 3))
+    with pytest.raises(cda.InputError, match="Give it a batch_size"):
+        wrapper.fit(DataLoader(rows, None))
+    with pytest.raises(cda.InputError, match="target has type ndarray"):
+        cda.BalancedSoftmaxLoss([3, 2, 1])(torch.randn(9, 3), rows.tensors[1].numpy())

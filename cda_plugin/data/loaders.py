@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL.Image import Image
 
@@ -31,7 +32,11 @@ class Loader:
     name = origin = "the data"
 
     def __iter__(self) -> Iterator[Batch]:
-        return (_as_batch(batch, self.label_column) for batch in self.batches)
+        for each in self.batches:
+            batch = _as_batch(each, self.label_column)
+            if not isinstance(batch.labels, list | tuple):
+                raise InputError("The loader gives single rows, and not batches. Give it a batch_size.")
+            yield batch
 
     def class_names(self, labels: list[Any], task: Task) -> list[str] | None:
         """The data set's class names, unless a transform has put the labels in the model's terms already."""
@@ -73,6 +78,7 @@ def _as_batch(batch: Any, label_column: str | None) -> Batch:
         inputs, labels = ({key: batch[key] for key in used} if used != [main] else batch[main], batch[label_key])
     else:
         raise InputError(f"A batch is a {type(batch).__name__}. Yield (inputs, labels), or a dict that has both.")
+    inputs = torch.tensor(inputs) if isinstance(inputs, np.ndarray) else inputs
     return Batch(inputs, labels if isinstance(labels, list | tuple | str) else as_tensor(labels, "labels").tolist(), [])
 
 

@@ -39,7 +39,7 @@ def logits_key(output: Any) -> str | int | None:
             if key in output and (key == "logits" or output[key].ndim == 2):
                 return key
     elif isinstance(output, (tuple, list)) and output:
-        return 1 if len(output) > 1 and output[0].ndim == 0 else 0  # a scalar in front is the loss
+        return int(len(output) > 1 and (output[0] is None or output[0].ndim == 0))  # the loss may be in front
     elif hasattr(output, "logits"):
         return "logits"
     raise InputError(f"The model returned a {type(output).__name__} without logits. Use a classification model.")
@@ -81,6 +81,8 @@ def beside(vector: Tensor, logits: Tensor) -> Tensor:
 
 
 def check_target(target: Tensor | None, logits: Tensor, *shapes: tuple[int, ...]) -> None:
+    if not isinstance(target, Tensor | None):
+        raise InputError(f"target has type {type(target).__name__}. Pass a tensor, such as torch.as_tensor(target).")
     if target is None or tuple(target.shape) not in shapes:
         found = "is None" if target is None else f"has shape {tuple(target.shape)}"
         raise InputError(
