@@ -5,26 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 import xxhash
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._core.errors import InputError, explained
-from .._core.kernels import spectrum
 from .._core.process import in_turn
-from ..calibration.mixing.candidates import Linear
 from ..data.batches import Batching
 from ..data.split import Split
-from ..export.folding import agree
-from ..models.adapter import Inputs, logits_for
 from ..models.classifier import Classifier, fingerprint_of
 from ..models.predict import forward_pass
 from ..models.probing import full_precision
 from .checkpoint import load_checkpoint, save_checkpoint
+from .last_layers import LastLayers
 
 _ROWS_IN_A_FILE = 4096
 
@@ -38,26 +34,15 @@ class Backbone:
     cached: bool
 
     @cached_property
-    def head(self) -> nn.Linear:
-        probed = self.classifier.probe()
-        if len(probed.heads) == 1 and isinstance(head := next(iter(probed.heads)), nn.Linear):
-            with full_precision(probed.model), torch.no_grad():
-                if agree(head(self._head_input(head, probed.inputs)), probed.logits, multi_label=True):
-                    return head
-        raise InputError("mode: head and mode: lora need a model that ends in one linear layer. Use mode: finetune.")
-
-    def _head_input(self, head: nn.Linear, inputs: Inputs) -> Tensor:
-        seen: list[Any] = []
-        with head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0])):
-            logits_for(self.classifier.model, inputs)
-        return seen[-1].reshape(len(seen[-1]), -1, head.in_features).float().mean(1)
+    def last(self) -> LastLayers:
+        return LastLayers.of(self.classifier.probe())
 
     def features(self, split: Split) -> Tensor:
-        head, process, known = self.head, self.batching.process, self._stored(split.row_ids)
+        process, known = self.batching.process, self._stored(split.row_ids)
         own = [row for row, image in enumerate(split.row_ids.tolist()) if image not in known]
         missing = sorted(set(chain(*in_turn(iter([own]), process))))  # machines may have stored different rows
         for rows in torch.tensor(missing).split(_ROWS_IN_A_FILE) if missing else ():
-            found = forward_pass(self.classifier, split.take(rows), self.batching, lambda x: self._head_input(head, x))
+            found = forward_pass(self.classifier, split.take(rows), self.batching, self.last.features)
             known.update(zip(split.row_ids[rows].tolist(), found.values, strict=True))
             if self.cached and process.is_main:
                 file = self._folder / f"{uuid.uuid4().hex}.safetensors"
@@ -80,13 +65,13 @@ class Backbone:
         from huggingface_hub import cached_assets_path
 
         model, device = self.classifier.model, self.batching.process.device.type
-        own = {weight.data_ptr() for weight in self.head.parameters()}
+        own = {weight.data_ptr() for layer in self.last.shares for weight in layer.parameters()}
         weights = (weight for weight in model.state_dict().values() if weight.data_ptr() not in own)
         oblong = np.random.default_rng(0).integers(256, size=(300, 500, 3), dtype=np.uint8)
         inputs = self.classifier.library.preprocess([Image.fromarray(oblong)])
         # A setting can change the features and no weight, so the key holds some too, roughly.
         with full_precision(model):
-            sample = self._head_input(self.head, inputs)[0].cpu()
+            sample = self.last.features(inputs)[0].cpu()
         key = (
             fingerprint_of(weights),
             fingerprint_of(inputs.values() if isinstance(inputs, dict) else [inputs]),
@@ -95,16 +80,3 @@ class Backbone:
         )
         with explained("Cannot make the folder for features", "Set HF_HOME, or cache_features: false."):
             return cached_assets_path("cda_plugin", "features", xxhash.xxh3_128_hexdigest(repr(key).encode()))
-
-    @torch.no_grad()
-    def set_head_(self, solved: Linear, features: Tensor) -> None:
-        """A head without a bias takes it along the direction in which the features are most nearly constant."""
-        weight, bias = solved
-        if self.head.bias is None:
-            sizes, axes = spectrum(features.T @ features)
-            known = sizes > sizes.max() * len(sizes) * torch.finfo(sizes.dtype).eps
-            constant = axes[:, known] @ (features.sum(0) @ axes / sizes)[known]
-            weight = weight + torch.outer(constant, bias)
-        else:
-            self.head.bias.copy_(bias)
-        self.head.weight.copy_(weight.T)

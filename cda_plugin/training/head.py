@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import torch
 from accelerate import Accelerator
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._core.kernels import spectrum
 from .._core.tensors import as_tensor
+from ..calibration.mixing.candidates import Linear
 from ..data.cuts import halved
 from ..data.split import Split
 from ..task import HeldOut, Predictions, Task
@@ -20,9 +22,24 @@ def solve_(backbone: Backbone, train: Split, task: Task, accelerator: Accelerato
         features = as_tensor(backbone.features(train), "features")  # the solver needs a device with float64
     labels = train.labels(task)
     head, rows, logits = solve_head(features, labels.to(features.device), task.classes)
-    backbone.set_head_(head, features)
+    backbone.last.assign_(set_(backbone.last.as_linear(), head, features))
     origin, rows = f"{train.origin}, each by a head that was solved without it", rows.cpu()
     return Predictions(logits.cpu(), labels[rows], task, origin, train.row_ids[rows])
+
+
+@torch.no_grad()
+def set_(layer: nn.Linear, solved: Linear, features: Tensor) -> nn.Linear:
+    """A layer without a bias takes it along the direction in which the features are most nearly constant."""
+    weight, bias = solved
+    if layer.bias is None:
+        sizes, axes = spectrum(features.T @ features)
+        known = sizes > sizes.max() * len(sizes) * torch.finfo(sizes.dtype).eps
+        constant = axes[:, known] @ (features.sum(0) @ axes / sizes)[known]
+        weight = weight + torch.outer(constant, bias)
+    else:
+        layer.bias.copy_(bias)
+    layer.weight.copy_(weight.T)
+    return layer
 
 
 def with_out_of_fold(
@@ -35,7 +52,7 @@ def with_out_of_fold(
     def predicted(split: Split) -> Predictions:
         with accelerator.autocast():
             features = backbone.features(split)
-        logits: Tensor = backbone.head(features).cpu()
+        logits: Tensor = backbone.last.as_linear()(features).cpu()
         return Predictions(logits, split.labels(rows.task), rows.task, split.origin, split.row_ids, fingerprint)
 
     held_out = rows.map(predicted)

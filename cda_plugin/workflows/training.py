@@ -128,15 +128,18 @@ def _train_by_steps(
 
     if config.mode == "head":
         with accelerator.autocast():
-            lessons = Lessons(backbone.head, StoredFeatures(backbone.features(images)))
+            lessons = Lessons(head := backbone.last.as_linear(), StoredFeatures(backbone.features(images)))
     else:
         lessons = augmented_images(classifier, images, config.part(Augmentation), batching)
     if config.mode == "lora":
         solve_(backbone, images, rows.task, accelerator)
-        tuned, lessons = with_lora_(classifier.model, backbone.head, config.lora_rank), lessons._replace(frozen=True)
+        tuned = with_lora_(classifier.model, backbone.last.shares, config.lora_rank)
+        lessons = lessons._replace(frozen=True)
     accelerator.init_trackers("cda", {key: str(value) for key, value in config})
     schedule = config.part(Schedule, rows=len(images))
     Loop(lessons, objective, schedule, config.part(Optimisation), config.part(Running), accelerator).run()
+    if config.mode == "head":
+        backbone.last.assign_(head)
     if config.mode == "lora":
         tuned.merge_and_unload()
     return distillation

@@ -1,7 +1,6 @@
 """A head solved from the training rows alone, and what starts from it."""
 
 import copy
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +23,7 @@ from support.models import (
 import cda_plugin as cda
 from cda_plugin.calibration.mixing.candidates import Linear
 from cda_plugin.training import features
+from cda_plugin.training.head import set_
 from cda_plugin.training.solver import solve_head
 from cda_plugin.workflows import load_recipe, train
 
@@ -75,7 +75,7 @@ def test_dead_features_change_nothing(seed):
 def test_a_head_without_a_bias_takes_it_along_a_constant_feature():
     rows = torch.cat([torch.randn(200, 8), torch.full((200, 1), 2.0), torch.zeros(200, 119)], 1)[:, torch.randperm(128)]
     solved, head = Linear(torch.randn(128, 3), torch.randn(3)), torch.nn.Linear(128, 3, bias=False)
-    features.Backbone.set_head_(SimpleNamespace(head=head), solved, rows)
+    set_(head, solved, rows)
     torch.testing.assert_close(head(rows), rows @ solved.weight + solved.bias, atol=1e-3, rtol=0)
 
 
