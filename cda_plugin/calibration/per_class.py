@@ -23,6 +23,7 @@ _DECISIVE_NATS = 10
 # absorbed part of its departure from the trends, so its own widths come out too narrow.
 _RIVALRY = 1.5
 _ROWS_FOR_TRENDS = 1000
+_SKEWED_NATS, _BALANCED_NATS = 0.5, 2
 
 
 def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Tensor) -> np.ndarray:
@@ -36,7 +37,7 @@ def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Te
     def started_at(scale: float) -> tuple[Solver, Widths, np.ndarray]:
         trends = class_trends(likelihood, scale, class_counts, prior)
         units = Widths(np.array([trend.width for trend in trends], dtype=float), np.array([scale, 1.0]), leeway=rarity)
-        start = np.stack([np.full(scores.classes, scale), offset], 1)
+        start = _with_missing_prior(likelihood, np.stack([np.full(scores.classes, scale), offset], 1), prior)
         solver = _trends_fitted(likelihood, start, basis_of(trends), Widths(units.shared / 2, units.own * FIXED))
         return solver, units, np.array([trend.group for trend in trends])
 
@@ -57,6 +58,19 @@ def fit_per_class(likelihood: Likelihood, class_counts: Tensor | None, prior: Te
     terms = solver.terms()
     terms[:, 1] -= offset
     return terms
+
+
+def _with_missing_prior(likelihood: Likelihood, start: np.ndarray, prior: Tensor) -> np.ndarray:
+    """`start`, with half or all of the log prior added if the model lacks it, as a balanced model does.
+
+    Few rows can show that long before they can measure a trend. A move to the uniform prior would otherwise
+    balance the model twice.
+    """
+    shift = prior.log().numpy()
+    if likelihood.scores.multi_label or likelihood.scores.rows >= _ROWS_FOR_TRENDS or np.ptp(shift) < _SKEWED_NATS:
+        return start
+    starts = {share: start + np.outer(shift - shift.mean(), [0, share]) for share in (0, 0.5, 1)}
+    return starts[min(starts, key=lambda share: likelihood.expand(starts[share]).loss + share * _BALANCED_NATS)]
 
 
 def _trends_fitted(likelihood: Likelihood, start: np.ndarray, basis: np.ndarray, widths: Widths) -> Solver:

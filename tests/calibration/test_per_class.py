@@ -32,6 +32,20 @@ def test_a_block_of_classes_without_rows_is_still_predicted(method, seen, rows):
     assert method != "auto" or F.cross_entropy(ours, test_labels) < F.cross_entropy(plain, test_labels)
 
 
+@pytest.mark.parametrize(("own_prior", "allowed"), [(0, 0.06), (0.5, 0.06), (1, 0.04)])
+def test_a_model_is_balanced_once_however_much_of_the_prior_it_has(own_prior, allowed):
+    counts = torch.tensor([500.0, 50, 5])
+    (ideal, truth), bias = calibrated_logits(6000, 3, seed=99), own_prior * counts.log()
+
+    def nll(seed):
+        logits, labels = calibrated_logits(100, 3, prior=counts, seed=seed)
+        return F.cross_entropy(
+            cda.fit_calibration(logits + bias, labels, counts, "auto", "uniform")(ideal + bias), truth
+        )
+
+    assert sum(map(nll, range(20))) / 20 < F.cross_entropy(ideal, truth) + allowed
+
+
 def test_classes_that_are_absent_by_luck_stay_rare():
     logits, labels = calibrated_logits(150, CLASSES, prior=COUNTS)
     calibration = cda.fit_calibration(logits + COUNTS.log(), labels, COUNTS)
