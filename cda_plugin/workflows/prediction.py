@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ..calibration import Calibration
 from ..data.batches import Batch, Batching
 from ..data.roles import images_to_answer
 from ..data.sources import DataSource
+from ..decisions import Rule
 from ..export.folder import ModelSource
 from ..io.spreadsheets import check_new_table, write_table
 from ..models.predict import forward_batches
@@ -22,6 +23,7 @@ from ..task import Task
 from .config import PredictConfig
 
 Row = dict[str, Any]
+_NOT_FINITE = "The model's output is not finite. Check its weights, and their precision."
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Answered:
     def __str__(self) -> str:
         accepted = "" if self.accepted is None else f", {self.accepted:,} accepted"
         raw = "" if self.calibrated else " The model has no calibration, so its probabilities are its own."
-        return f"{self.rows:,} images{accepted}, {self.errors:,} unreadable.{raw}"
+        return f"{self.rows:,} images{accepted}, {self.errors:,} without an answer.{raw}"
 
 
 def predict(config: PredictConfig) -> Answered | None:
@@ -95,6 +97,12 @@ def _rows(batch: Batch, answers: list[Row], root: str) -> list[Row]:
 def _answers(logits: Tensor, task: Task, names: Any, calibration: Calibration | None) -> list[Row]:
     logits, rules = (logits, {}) if calibration is None else (calibration(logits), calibration.rules)
     probs = logits.sigmoid() if task.multi_label else logits.softmax(1)
+    broken = probs.isnan().any(1)
+    answers = iter(() if broken.all() else _decided(probs[~broken], task, names, rules))
+    return [{"error": _NOT_FINITE} if each else next(answers) for each in broken.tolist()]
+
+
+def _decided(probs: Tensor, task: Task, names: Any, rules: Mapping[str, Rule]) -> list[Row]:
     tagged = rules["tags"](probs=probs) if "tags" in rules else probs >= 0.5
 
     def likeliest_first(chosen: Tensor) -> Iterator[list[int]]:

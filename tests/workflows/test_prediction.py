@@ -13,6 +13,8 @@ from support.commands import cda, environment, python, refusal, reported
 from support.data import swatch_split, write_swatches, write_tagged
 from support.models import palette, save_colour_model, save_palette_model
 
+from cda_plugin.models import predict
+
 COLOURS, NAMES = (palette(4) + 1.5) / 4, ["=cmd()", "b", 'c, "d"', "猫"]
 
 
@@ -121,3 +123,21 @@ def test_nothing_is_overwritten_or_left_half_written(folder, tmp_path):
     (tmp_path / "a.csv").write_text("mine")
     assert "exists" in cda("predict", *arguments, "--output", tmp_path / "a.csv").stderr
     assert (tmp_path / "a.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("limit", [0, 0.5])
+def test_an_output_that_is_not_finite_is_an_error_of_its_row_and_no_answer(folder, tmp_path, monkeypatch, limit):
+    images = folder / "data/test"
+    clean, usual = predicted(tmp_path / "clean.parquet", folder / "out/model", images), predict.logits_for
+
+    def overflowing(model, inputs):
+        red = (inputs if isinstance(inputs, torch.Tensor) else inputs["pixel_values"])[:, 0, 0, :1]
+        return usual(model, inputs).masked_fill(red >= limit, torch.inf)
+
+    monkeypatch.setattr(predict, "logits_for", overflowing)
+    table = predicted(tmp_path / "broken.parquet", folder / "out/model", images)
+    broken = table.error.notna()
+    assert broken.tolist() == [Image.open(images / file).getpixel((0, 0))[0] >= 255 * limit for file in table.file]
+    assert broken.any() and broken.all() == (limit == 0)
+    assert table.label[broken].isna().all()
+    assert table.label[~broken].tolist() == clean.label[~broken].tolist()
