@@ -1,4 +1,4 @@
-"""Files that say one thing about each class: its count, its share, or which class of the model it is."""
+"""Files and typed lists that say one thing about each class: its count, its share, or its class in the model."""
 
 import json
 import re
@@ -25,26 +25,41 @@ Pairs = tuple[list[str] | None, list[Any]]
 
 
 def read_class_values(source: str, task: Task, argument: str, needed: frozenset[int] | None = None) -> Tensor:
-    """Amounts in the task's order, from a file or typed as `500,50,5`.
+    """Amounts in the task's order, from a file, or typed as `500,50,5`, `cat=500,dog=50` or a JSON object.
 
-    A file that goes by class must list those `needed`, by default all. The others get 0.
+    Those that go by class must list the classes `needed`, by default all. The others get 0.
     """
-    typed = [part.strip() for part in source.strip("[]").split(",")]
-    if all(_NUMBER.fullmatch(part.removesuffix("%")) for part in typed):
-        amounts = [float(part[:-1]) / 100 if part.endswith("%") else float(part) for part in typed]
-        return per_label(amounts, task, argument)
     path = Path(source).expanduser()
-    keys, cells = _json_pairs(path) if path.suffix.lower() == ".json" else _table_pairs(path, task)
-    values = torch.tensor([_number(cell, path) for cell in cells], dtype=torch.float64)
+    if typed := _typed_pairs(source, argument):
+        where, (keys, cells) = argument, typed
+    elif not path.is_file():
+        raise InputError(
+            f"There is no file {path}. For {argument}, check the path, or type numbers such as 9,1 or cat=9,dog=1."
+        )
+    else:
+        where = f"{argument} ({path})"
+        keys, cells = _json_pairs(_contents(path), path) if path.suffix.lower() == ".json" else _table_pairs(path, task)
+    values = torch.tensor([_number(cell, where) for cell in cells], dtype=torch.float64)
     if keys is None:
-        return per_label(values, task, f"{argument} ({path})")
-    ids = task.ids(keys, str(path))
-    _check_once(path, [index for index in ids if index not in task.mapped], task.label_names)
-    _check_once(path, keys)
+        return per_label(values, task, where)
+    ids = task.ids(keys, where)
+    _check_once(where, [index for index in ids if index not in task.mapped], task.label_names)
+    _check_once(where, keys)
     wanted = {1} if task.classes == 1 else set(range(task.classes)) if needed is None else needed
     if lacking := sorted(wanted - set(ids)):
-        raise InputError(f"{path} lacks {listed(task.label_names[index] for index in lacking)}. List each class once.")
-    return per_label(dict(zip(keys, values.tolist(), strict=True)), task, f"{argument} ({path})")
+        raise InputError(f"{where} lacks {listed(task.label_names[index] for index in lacking)}. List each class once.")
+    return per_label(dict(zip(keys, values.tolist(), strict=True)), task, where)
+
+
+def _typed_pairs(source: str, argument: str) -> Pairs | None:
+    if source.startswith("{"):
+        return _json_pairs(source, argument)
+    keys, signs, cells = zip(*(part.rpartition("=") for part in source.strip("[]").split(",")), strict=True)
+    numbers = [cell.strip().removesuffix("%") for cell in cells]
+    if len(set(signs)) > 1 or not all(map(_NUMBER.fullmatch, numbers)):
+        return None
+    amounts = [float(number) / (100 if "%" in cell else 1) for number, cell in zip(numbers, cells, strict=True)]
+    return [key.strip() for key in keys] if signs[0] else None, amounts
 
 
 def read_label_map(path: Path | LabelMap | None) -> LabelMap | None:
@@ -52,7 +67,7 @@ def read_label_map(path: Path | LabelMap | None) -> LabelMap | None:
     if not isinstance(path, Path):
         return path
     if path.suffix.lower() == ".json":
-        keys, targets = _json_pairs(path)
+        keys, targets = _json_pairs(_contents(path), path)
     else:
         rows = text_rows(path)
         indexed = any(
@@ -69,18 +84,22 @@ def read_label_map(path: Path | LabelMap | None) -> LabelMap | None:
     return dict(zip(keys, targets, strict=True))
 
 
-def _check_once(path: Path, keys: list[Any], names: tuple[str, ...] | None = None) -> None:
+def _check_once(where: str | Path, keys: list[Any], names: tuple[str, ...] | None = None) -> None:
     if repeated := [names[key] if names else key for key, uses in Counter(keys).items() if uses > 1]:
-        raise InputError(f"{path} repeats {listed(repeated)}. List each class once.")
+        raise InputError(f"{where} repeats {listed(repeated)}. List each class once.")
 
 
-def _json_pairs(path: Path) -> Pairs:
+def _contents(path: Path) -> bytes:
     check_readable(path, MAX_TEXT_BYTES)
+    return path.read_bytes()
+
+
+def _json_pairs(text: str | bytes, where: str | Path) -> Pairs:
     with explained(
-        f"Cannot read {path}", "Write a JSON list, or an object with one value for each class.", also=(TypeError,)
+        f"Cannot read {where}", "Write a JSON list, or an object with one value for each class.", also=(TypeError,)
     ):
         # Pairs, since a dict would silently drop a repeated class.
-        stored = json.loads(path.read_bytes(), object_pairs_hook=tuple)
+        stored = json.loads(text, object_pairs_hook=tuple)
         if isinstance(stored, tuple):
             nested = (
                 value for key, value in stored if normalised(key) in _VALUE_HEADERS and isinstance(value, list | tuple)
@@ -136,12 +155,12 @@ def _across(rows: list[list[str]], task: Task) -> Pairs | None:
     return None
 
 
-def _number(value: Any, path: Path) -> float:
+def _number(value: Any, where: str) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return float(value)
     text = str(value).strip()
     if _THOUSANDS.fullmatch(text):
-        raise InputError(f"{path} holds {text!r}, which may be a fraction or thousands. Remove the separator.")
+        raise InputError(f"{where} holds {text!r}, which may be a fraction or thousands. Remove the separator.")
     if not _NUMBER.fullmatch(text):
-        raise InputError(f"{path} holds {text[:60]!r} where a number belongs. Write plain numbers.")
+        raise InputError(f"{where} holds {text[:60]!r} where a number belongs. Write plain numbers.")
     return float(text.replace(",", "."))

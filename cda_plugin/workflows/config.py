@@ -1,7 +1,9 @@
 """The typed settings of each workflow. Those with help are also the commands' options."""
 
+import json
 import re
 import reprlib
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,6 +16,8 @@ Part = TypeVar("Part")
 
 
 def _as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return json.dumps({str(key): amount for key, amount in value.items()}, default=float)
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     return str(value) if isinstance(value, Path) else value
@@ -83,7 +87,7 @@ class DataSettings(ModelSettings):
     label_map: Path | dict[Any, int | str] | None = _option(
         None, "From the data's classes to the model's: a JSON object, or a table of two columns."
     )
-    target_prior: Text | None = _option(None, "Class shares in use: uniform, a file, or 0.7,0.2,0.1.")
+    target_prior: Text | None = _option(None, "Class shares in use: uniform, a file, 0.8,0.2 or cat=0.8,dog=0.2.")
     label_column: str | None = _option(None, "The column of labels, where there is a choice.")
     train_split: str | None = _option(None, "The split that class counts come from.")
     test_split: str | None = _option(None, "The split to score.")

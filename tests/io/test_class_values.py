@@ -90,3 +90,24 @@ def test_label_maps(tmp_path, text, form):
 
 def test_shares_typed_as_percentages():
     assert read_class_values("90%, 9.5%,.5%", Task.of(3, NAMES), "prior").tolist() == pytest.approx([0.9, 0.095, 0.005])
+
+
+@pytest.mark.parametrize(
+    "typed", ["NA=5, Cat=500,big dog = 50", "2=500%,0=50000%,1=5000%", '{"na": 5, "cat": 500, "big dog": 50}']
+)
+def test_typed_amounts_go_by_name_or_id(typed):
+    assert read_class_values(typed, Task.of(3, NAMES), "counts").tolist() == [500, 50, 5]
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("cat=5,NA=1", "counts lacks 'big dog'"),
+        ("cat=5,cat=3,NA=1", "counts repeats 'cat'"),
+        ("cat=5,3,1", "or type numbers such as"),
+        ("{cat: 5", "Cannot read counts"),
+    ],
+)
+def test_typed_amounts_that_are_unclear_are_refused(typed, said):
+    with pytest.raises(InputError, match=said):
+        read_class_values(typed, Task.of(3, NAMES), "counts")

@@ -2,7 +2,9 @@ import pytest
 from support.files import written
 
 from cda_plugin import InputError
+from cda_plugin.task import Task
 from cda_plugin.workflows import load_recipe
+from cda_plugin.workflows.evaluation import given_prior
 
 
 def test_recipes_layer_defaults_yaml_and_flags(tmp_path):
@@ -30,3 +32,8 @@ def test_recipes_layer_defaults_yaml_and_flags(tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             load_recipe(written(recipe, text))
+
+
+def test_a_prior_may_be_a_mapping(tmp_path):
+    recipe = written(tmp_path / "run.yaml", "extends: pretrained\ntarget_prior: {'b, c': 3, a: 1}\n")
+    assert given_prior(load_recipe(recipe), Task.of(2, ["a", "b, c"])).tolist() == [1, 3]
