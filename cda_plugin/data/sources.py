@@ -41,6 +41,8 @@ class DataSource:
         source, folder = self.dataset, Path(self.dataset).expanduser()
         if source == DIGITS:
             return _digits()
+        if folder.is_file():
+            raise InputError(f"{source} is a file. Pass the folder that holds a table, or that an archive unpacks to.")
         if not folder.is_dir() and not looks_like_hub_id(source):
             raise InputError(f"There is no data set folder {source}. Pass a folder, or a Hub id such as user/name.")
         with explained(

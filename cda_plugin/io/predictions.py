@@ -51,6 +51,7 @@ def read_predictions(
     path: Path, asked: Columns, model: Task | None = None, label_map: LabelMap | None = None
 ) -> HeldOut[Predictions]:
     """A file's rows, in the class order of the `model` that made them if that is given."""
+    path = path / FILE_NAME if path.is_dir() else path  # a command's output folder
     arrays = read_arrays(path, asked, model)
     if arrays.get("format_version", 1) > FORMAT_VERSION:
         raise InputError(f"{path} has a newer format than this release reads. Upgrade cda_plugin.")

@@ -23,6 +23,8 @@ def local_folder(
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder / "model" if (folder / "model" / "config.json").exists() else folder
+    if folder.is_file():
+        raise InputError(f"{name} is a file. Pass its folder, or its architecture as --model and itself as --weights.")
     if isinstance(source, Path) or not looks_like_hub_id(name):
         raise InputError(f"There is no model folder {name}. Pass a folder, or a Hub id such as user/name.")
     name, _, pinned = name.partition("@")  # as timm writes a revision

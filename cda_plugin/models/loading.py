@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from .._core.errors import InputError, explained
+from .._core.errors import InputError, explained, listed
 from .._core.files import read_text
 from ..task import Task
 from .adapter import Adapter
@@ -59,6 +59,8 @@ def load_model(
         with explained(f"Cannot build the model {source}", "Check its name and model_args.", also=_REFUSALS):
             return adapter_class("timm").create(str(source), classes, **args)
     folder = local_folder(source, revision, weights=pretrained)
+    if not (folder / "config.json").exists() and (inside := sorted(folder.glob("*/config.json"))):
+        raise InputError(f"{source} holds the models {listed(each.parent.name for each in inside)}. Pass one of them.")
     with explained(f"Cannot load the model {source}", "Pass a timm or transformers classifier.", also=_REFUSALS):
         config = json.loads(read_text(folder / "config.json"))
         library = "timm" if "architecture" in config and "model_type" not in config else "transformers"

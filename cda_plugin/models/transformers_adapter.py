@@ -34,7 +34,8 @@ class TransformersAdapter(Adapter):
             return transformers.TimmWrapperImageProcessor(self._timm_config())
         if not self.origin():
             raise InputError("This model was built from a config, so it has no preprocessing. Pass image_processor=.")
-        with explained(f"Cannot load the image processor of {self.origin()}", "Pass image_processor=."):
+        advice = "Copy the preprocessor_config.json of its base model there, or in Python pass image_processor=."
+        with explained(f"Cannot load the image processor of {self.origin()}", advice):
             revision = None if Path(str(self.origin())).is_dir() else loaded_revision(self.model, str(self.origin()))
             return transformers.AutoImageProcessor.from_pretrained(
                 self.origin(), revision=revision, trust_remote_code=False

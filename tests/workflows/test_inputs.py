@@ -208,3 +208,26 @@ def test_a_model_with_a_device_map_is_exported_and_left_alone(elsewhere, tmp_pat
     assert_close(
         *(stock_probabilities(tmp_path / name, list(split["image"])) for name in ("plain", "mapped")), atol=1e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "said"),
+    [
+        ("runs/checkpoint-5/model.safetensors", "data", "is a file. Pass its folder"),
+        ("runs", "data", "holds the models 'checkpoint-5'. Pass one"),
+        ("runs/checkpoint-5", "data/test/a/000.png", "is a file. Pass the folder"),
+        ("bare", "data", "Copy the preprocessor_config.json"),
+    ],
+)
+def test_a_path_that_is_near_the_right_one_is_told_the_way(model, data, said, tmp_path):
+    save_palette_model(tmp_path / "runs/checkpoint-5", COLOURS, NAMES)
+    palette_model(COLOURS, NAMES).save_pretrained(tmp_path / "bare")
+    write_swatches(tmp_path / "data", COLOURS, NAMES, test=2)
+    assert said in refusal("evaluate", tmp_path / "out", "--model", tmp_path / model, "--dataset", tmp_path / data)
+
+
+def test_an_output_folder_stands_for_its_predictions(tmp_path):
+    model, data = save_palette_model(tmp_path / "m", COLOURS, NAMES), write_swatches(tmp_path / "data", COLOURS, NAMES)
+    first = reported("evaluate", tmp_path / "first", "--model", model, "--dataset", data)
+    again = reported("evaluate", tmp_path / "again", "--predictions", tmp_path / "first")
+    assert again["before"]["nll"] == pytest.approx(first["before"]["nll"])
