@@ -35,6 +35,7 @@ from .models.loading import unwrapped
 from .models.outputs import ClassifierOutput, with_logits
 from .models.predict import predict
 from .task import LabelMap, Predictions, match
+from .task.amounts import named_as_counted
 from .task.doubts import check_matching
 from .task.priors import Prior
 
@@ -180,10 +181,12 @@ class CDATemperatureWrapper(nn.Module):
         batching, task = Batching(batch_size, workers, Process(device=torch.device(device)), channels_last), None
         if not isinstance(rows, Loader):  # whatever is wrong is refused before the slow part
             labels = rows.known_labels(classifier.task.classes)
-            task = match(classifier.task, [labels], label_map, multi_label)
+            task = match(
+                named_as_counted(classifier.task, self.class_counts, labels.names), [labels], label_map, multi_label
+            )
             labels.in_task(task)
             settings = settings.for_task(task)
-        predictions = predict(classifier, rows, task, batching, label_map, multi_label)
+        predictions = predict(classifier, rows, task, batching, label_map, multi_label, self.class_counts)
         return self._fit_to(predictions, settings.for_task(predictions.task), levels, hasattr(data, "select_columns"))
 
     def _fit_to(

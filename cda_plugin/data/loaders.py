@@ -38,15 +38,18 @@ class Loader:
                 raise InputError("The loader gives single rows, and not batches. Give it a batch_size.")
             yield batch
 
-    def class_names(self, labels: list[Any], task: Task) -> list[str] | None:
+    def class_names(self, labels: list[Any]) -> list[str] | None:
         """The data set's class names, unless a transform has put the labels in the model's terms already."""
         with suppress(InputError):
             stored, names = stored_labels(self.dataset, self.label_column) or (None, None)
             if names and torch.equal(*(Labels.of(each, names).values for each in (stored, labels))):
-                # A torch data set's ids are the model's, unless its names plainly say otherwise.
-                usable = hasattr(self.dataset, "select_columns") or task.knows(names)
-                return names if usable or (not task.named and len(names) == task.classes) else None
+                return names
         return None
+
+    def goes_by(self, names: list[str], task: Task) -> bool:
+        """A torch data set's ids are the model's, unless its names plainly say otherwise."""
+        taken_over = not task.named and len(names) == task.classes
+        return hasattr(self.dataset, "select_columns") or task.knows(names) or taken_over
 
 
 def rows_of(data: Any, batch_size: int, image_column: str | None, label_column: str | None) -> Split | Loader:

@@ -16,10 +16,12 @@ from tqdm.auto import tqdm
 from .._core.errors import InputError
 from .._core.heap import reusing_memory
 from .._core.process import in_turn
+from .._core.tensors import ArrayLike
 from ..data.batches import Batch, Batching, Reader
 from ..data.loaders import Loader
 from ..data.split import Split
 from ..task import HeldOut, LabelMap, Labels, Predictions, Task, match
+from ..task.amounts import named_as_counted
 from .adapter import Forward, Inputs, inputs_for, logits_for
 from .classifier import Classifier
 from .pacing import Pacer, usual_size
@@ -42,15 +44,17 @@ def predict(
     batching: Batching,
     label_map: LabelMap | None = None,
     multi_label: bool | None = None,
+    class_counts: ArrayLike = None,
 ) -> Predictions:
     """The one way from a model to `Predictions`.
 
     `task` is None for a loader, whose classes are only seen as it runs. They are then matched here.
     """
     logits, raw, row_ids = forward_pass(classifier, rows, batching)
-    stated = task or classifier.task_of(logits.shape[1])
-    names = rows.class_names if isinstance(rows, Split) else rows.class_names(raw, stated)
-    labels = Labels.of(raw, names, stated.classes)
+    names = rows.class_names if isinstance(rows, Split) else rows.class_names(raw)
+    stated = task or named_as_counted(classifier.task_of(logits.shape[1]), class_counts, names)
+    by_name = names and (isinstance(rows, Split) or rows.goes_by(names, stated))
+    labels = Labels.of(raw, names if by_name else None, stated.classes)
     task = task or match(stated, [labels], label_map, multi_label)
     return Predictions(logits, labels.in_task(task), task, rows.origin, row_ids, classifier.fingerprint)
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -52,6 +53,17 @@ def names_in(amounts: ArrayLike, classes: int) -> tuple[str, ...] | None:
     """The names that `count_classes` found, if there is one for each class."""
     names = getattr(amounts, "class_names", None)
     return names[-classes:] if names and len(names) == max(classes, 2) else None
+
+
+def named_as_counted(task: Task, class_counts: ArrayLike, names: Sequence[str] | None) -> Task:
+    """A model without names, under those of its training counts if the data has only some of them.
+
+    Held-out folders often lack a rare class, and every later class then has another id there.
+    """
+    counted = names_in(class_counts, task.classes)
+    if task.named or not counted or not names or len(names) >= task.classes or task.knows(names):
+        return task
+    return replace(task, names=counted) if Task(counted).knows(names) else task
 
 
 def keyed_amounts(amounts: ArrayLike, argument: str) -> tuple[list[Any] | None, Tensor]:

@@ -9,7 +9,10 @@ import timm
 import torch
 from support.commands import refusal, reported, suggested_map
 from support.data import picture, swatches, write_swatches
-from support.models import palette, save_palette_model, stock_probabilities
+from support.models import palette, palette_model, palette_processor, save_palette_model, stock_probabilities
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import ToTensor
 
 import cda_plugin as cda
 from cda_plugin.data.sources import DataSource
@@ -105,3 +108,19 @@ def test_a_stock_timm_model_knows_imagenets_classes(tmp_path):
     with pytest.raises(cda.InputError, match=r"'crane'.*label map"):
         fitted(["crane", "lion", "bee"])
     assert fitted(["crane", "lion", "bee"], label_map={"crane": "n02012849"}).label_counts[134] == 1
+
+
+@pytest.mark.parametrize("form", ["loader", "split"])
+def test_held_out_folders_that_lack_a_class_go_by_the_names_of_the_counts(form, tmp_path):
+    colours = (palette(5) + 0.5) / 2
+    write_swatches(tmp_path / "all", colours, "abcde", train=3)
+    write_swatches(tmp_path / "some", colours[[0, 2, 3, 4]], "acde", val=40)
+    counts, model = cda.count_classes(ImageFolder(tmp_path / "all/train")), palette_model(colours)
+    folder = ImageFolder(tmp_path / "some/val", ToTensor())
+    data = DataLoader(folder, 32) if form == "loader" else DataSource(str(tmp_path / "some")).open()["val"]
+    fitted = cda.CDATemperatureWrapper(model, counts, image_processor=palette_processor()).fit(data, "ts").calibration
+    images, ids = next(iter(DataLoader(folder, 160)))
+    expected = cda.fit_calibration(model(images).logits, ids + (ids > 0), method="ts")
+    assert fitted.label_counts.tolist() == [40, 0, 40, 40, 40]
+    assert list(fitted.class_names) == list("abcde")
+    assert float(fitted.temperature[0]) == pytest.approx(float(expected.temperature[0]), rel=1e-3)
