@@ -1,7 +1,7 @@
 """Count the classes of whatever holds labels."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import torch
@@ -77,6 +77,11 @@ def stored_labels(source: Any, label_column: str | None) -> tuple[Any, list[str]
         column = find_label_column(features, label_column)
         return column_values(source, column), class_names_of(features[column])
     if hasattr(source, "targets") and getattr(source, "target_transform", None) is None:
+        # People cut or relabel an ImageFolder's `samples`, which it reads, and leave its `targets` as they were.
+        if hasattr(source, "find_classes") and (read := [row[1] for row in source.samples]) != list(source.targets):
+            return read, None
+        if isinstance(source, Sized) and len(source) != len(source.targets):
+            return None
         names = getattr(source, "classes", None)
         in_order = names and list(getattr(source, "class_to_idx", {}).values()) in ([], list(range(len(names))))
         return source.targets, names if in_order else None

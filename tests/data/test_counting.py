@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 import torch
+from support.data import write_swatches
+from support.models import palette
+from torchvision.datasets import ImageFolder
 
 import cda_plugin as cda
 
@@ -43,3 +46,14 @@ def test_a_loader_counts_what_its_sampler_draws():
     ]:
         assert cda.count_classes(data.DataLoader(rows, **options)).tolist() == expected
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_targets_that_a_data_set_no_longer_reads_are_not_counted(tmp_path):
+    folder = ImageFolder(write_swatches(tmp_path, palette(3), "abc", train=4) / "train")
+    folder.samples = folder.samples[:9]
+    assert cda.count_classes(folder).tolist() == [4, 4, 1]
+    folder.samples = [(path, 2 - label) for path, label in folder.samples + folder.samples[:3]]
+    assert cda.count_classes(folder).tolist() == [1, 4, 7]
+    pairs = torch.utils.data.TensorDataset(torch.zeros(3), torch.tensor([0, 0, 1]))
+    pairs.targets = [0, 0, 1, 1, 1]
+    assert cda.count_classes(pairs).tolist() == [2, 1]
