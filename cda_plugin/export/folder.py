@@ -115,7 +115,7 @@ def _write_weights(classifier: Classifier, calibration: Calibration, folder: Pat
         heads = fold_(probed, calibration)
     except NotFoldable as reason:
         expected, written = probed.logits, Export(folder, "beside", adapter.library, str(reason))
-    with explained(f"Cannot save this {name}", "Check that the disk has room."):
+    with explained(f"Cannot save this {name}", f"Is the disk full? If not: {_SAVE_ALONE}"):
         adapter.save(folder, calibration.task)
     for weights in folder.glob("*.safetensors"):  # safetensors makes them readable by their owner alone
         shutil.copymode(folder / "config.json", weights)

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from timm.data import create_transform, resolve_data_config, resolve_input_data_config
 from timm.models._hub import save_for_hf
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._core.files import read_text
 from ..task import Task
@@ -80,6 +80,7 @@ class TimmAdapter(Adapter):
 
     def save(self, folder: Path, task: Task) -> None:
         self.state_(task)
+        self._adopt_head_(task.classes)
         # timm ignores problem_type; `pipeline` reads it to choose a sigmoid.
         extras = {"label_names": self.label_names()} | ({"problem_type": MULTI_LABEL} if task.multi_label else {})
         save_for_hf(self.model, str(folder), model_config=extras, safe_serialization=True)
@@ -88,6 +89,15 @@ class TimmAdapter(Adapter):
         for key in ("pretrained_cfg", "pretrained_cfg_overlay"):
             config.get("model_args", {}).pop(key, None)
         (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+
+    def _adopt_head_(self, classes: int) -> None:
+        """People assign a new last layer, alone or behind a dropout, and timm does not hear of it."""
+        self.model.num_classes, head = classes, self.model.get_classifier()
+        if type(head) is nn.Sequential:
+            layers = [layer for layer in head if not isinstance(layer, nn.Dropout | nn.Identity)]
+            if len(layers) == 1:
+                name = next(name for name, module in self.model.named_modules() if module is head)
+                self.model.set_submodule(name, layers[0])
 
     @classmethod
     def load(cls, folder: Path, classes: int | None = None, pretrained: bool = True, **args: Any) -> "TimmAdapter":

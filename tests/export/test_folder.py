@@ -216,3 +216,16 @@ print([best, *probabilities[0].tolist()])
     best, *actual = json.loads(python("-c", script).splitlines()[-1])
     expected = probabilities(wrapper, adapter.preprocess([IMAGE]))[0]
     assert_close(torch.tensor([best, *actual]), torch.cat([expected.max()[None], expected]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("dropout", [False, True])
+@pytest.mark.parametrize(("name", "head"), [("test_resnet", "fc"), ("test_convnext", "head.fc"), ("test_vit", "head")])
+def test_a_last_layer_that_was_assigned_by_hand_exports(name, head, dropout, tmp_path):
+    model, images = timm.create_model(name), torch.randn(2, 3, 160, 160)
+    layer = nn.Linear(model.get_classifier().in_features, 5)
+    model.set_submodule(head, assigned := nn.Sequential(nn.Dropout(), layer) if dropout else layer)
+    wrapper = cda.CDATemperatureWrapper(randomised(model), calibration=calibration())
+    wrapper.save_pretrained(tmp_path / "out")
+    stock = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
+    assert_close(probabilities(stock, images), probabilities(wrapper, images), atol=1e-4, rtol=0)
+    assert (model.get_classifier(), model.num_classes) == (assigned, 1000)
