@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,13 +22,13 @@ from .calibration.deciding import Levels, fit_rules
 from .calibration.fit import FitOptions, fit_with_weights
 from .calibration.repeats import grouped
 from .data.batches import Batching
-from .data.loaders import Loader, rows_of
+from .data.loaders import Loader, image_sizes, rows_of
 from .decisions import Rule
 from .export.card import Card
 from .export.folder import Export, ModelSource, export
 from .losses import label_smoothing_loss, multi_label_bce_loss
 from .losses.base import ItemCount, logits_of
-from .models.adapter import MULTI_LABEL, call, unsqueezed
+from .models.adapter import MULTI_LABEL, Adapter, call, unsqueezed
 from .models.classifier import Classifier
 from .models.credit import credit_for
 from .models.loading import unwrapped
@@ -53,6 +53,7 @@ class CDATemperatureWrapper(nn.Module):
     calibration: Calibration | None
     class_counts: ArrayLike
     image_processor: Any
+    _fitted_sizes: Collection[tuple[int, ...]] = ()
     # The Trainer reads these.
     accepts_loss_kwargs = True
     _keys_to_ignore_on_save = None
@@ -187,11 +188,13 @@ class CDATemperatureWrapper(nn.Module):
             labels.in_task(task)
             settings = settings.for_task(task)
         predictions = predict(classifier, rows, task, batching, label_map, multi_label, self.class_counts)
-        return self._fit_to(predictions, settings.for_task(predictions.task), levels, hasattr(data, "select_columns"))
+        self._fit_to(predictions, settings.for_task(predictions.task), levels, hasattr(data, "select_columns"))
+        self._fitted_sizes = rows.image_sizes if isinstance(rows, Loader) else set()
+        return self
 
     def _fit_to(
         self, predictions: Predictions, settings: FitOptions, levels: Levels | None, matched_for_user: bool
-    ) -> "CDATemperatureWrapper":
+    ) -> None:
         """The part of `fit` whose outcome depends on the weights."""
         predictions, advice = grouped(predictions), "Wrap the model without its last softmax or sigmoid."
         check_not_probabilities(predictions.logits, "the model's output", predictions.task.multi_label, advice=advice)
@@ -200,7 +203,7 @@ class CDATemperatureWrapper(nn.Module):
         if levels is not None:
             unseen = cross_fitted(predictions, settings, weights)
             calibration = calibration.with_rules(*fit_rules(calibration, unseen, predictions, levels))
-        return self._use(calibration)
+        self._use(calibration)
 
     @property
     def rules(self) -> Mapping[str, Rule]:
@@ -238,6 +241,8 @@ class CDATemperatureWrapper(nn.Module):
             warn("The model's weights have changed since the calibration was fitted. Fit it again, then save.")
         with staged_folder(Path(save_directory)) as folder:
             written = export(classifier, calibration, folder, Card(credit_for(classifier.adapter), repo_id))
+        if classifier.adapter is not None and self._fitted_sizes:
+            _warn_of_another_size(self._fitted_sizes, classifier.adapter)
         if written.placement == "beside":
             warn(f"The calibration is saved beside the weights, because {written.reason}. Use from_pretrained.")
         return replace(written, path=Path(save_directory))
@@ -282,6 +287,18 @@ class CDATemperatureWrapper(nn.Module):
                 f"{source} has no calibration.json. Load an uncalibrated model with its own library and wrap it."
             )
         return cls(classifier.model, calibration.class_counts, calibration=calibration)
+
+
+def _warn_of_another_size(fitted: Collection[tuple[int, ...]], adapter: Adapter) -> None:
+    """A loader's transform is unknown, so an export cannot carry it. Its size shows that it was not the model's own."""
+    for size in image_sizes(adapter.sample_inputs()).difference(fitted) if len(fitted) == 1 else ():
+        fix = "Pass image_processor="
+        if adapter.library == "timm":
+            fix = "Set input_size, crop_pct, mean and std in model.pretrained_cfg"
+        warn(
+            f"The calibration was fitted on images of {next(iter(fitted))} pixels, but the export's preprocessing "
+            f"makes {size}, so stock loaders will give other answers. {fix} to match your transform, and save again."
+        )
 
 
 def _make_contiguous(_: nn.Module, state_dict: dict[str, Any], prefix: str, __: Any) -> None:

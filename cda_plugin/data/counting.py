@@ -1,7 +1,7 @@
 """Count the classes of whatever holds labels."""
 
 import copy
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -80,7 +80,7 @@ def stored_labels(source: Any, label_column: str | None) -> tuple[Any, list[str]
         # People cut or relabel an ImageFolder's `samples`, which it reads, and leave its `targets` as they were.
         if hasattr(source, "find_classes") and (read := [row[1] for row in source.samples]) != list(source.targets):
             return read, None
-        if isinstance(source, Sized) and len(source) != len(source.targets):
+        if hasattr(source, "__len__") and len(source) != len(source.targets):
             return None
         names = getattr(source, "classes", None)
         in_order = names and list(getattr(source, "class_to_idx", {}).values()) in ([], list(range(len(names))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,8 @@ class Loader:
     batches: Iterable[Any]
     dataset: Any
     label_column: str | None
+    image_sizes: set[tuple[int, ...]] = field(default_factory=set)
+    """The heights and widths that its batches have had."""
     name = origin = "the data"
 
     def __iter__(self) -> Iterator[Batch]:
@@ -36,6 +38,7 @@ class Loader:
             batch = _as_batch(each, self.label_column)
             if not isinstance(batch.labels, list | tuple):
                 raise InputError("The loader gives single rows, and not batches. Give it a batch_size.")
+            self.image_sizes.update(image_sizes(batch.inputs))
             yield batch
 
     def class_names(self, labels: list[Any]) -> list[str] | None:
@@ -50,6 +53,12 @@ class Loader:
         """A torch data set's ids are the model's, unless its names plainly say otherwise."""
         taken_over = not task.named and len(names) == task.classes
         return hasattr(self.dataset, "select_columns") or task.knows(names) or taken_over
+
+
+def image_sizes(inputs: Any) -> set[tuple[int, ...]]:
+    """The height and width of a batch of images, or nothing for other inputs."""
+    pixels: Any = inputs.get("pixel_values") if isinstance(inputs, Mapping) else inputs
+    return {tuple(pixels.shape[2:])} if getattr(pixels, "ndim", 0) == 4 else set()
 
 
 def rows_of(data: Any, batch_size: int, image_column: str | None, label_column: str | None) -> Split | Loader:

@@ -104,9 +104,8 @@ class CalibrationCallback(TrainerCallback):
 class _Rehearsal(CDATemperatureWrapper):
     """Its `fit` reads every row and checks every argument. The logits of an untrained model do not count."""
 
-    def _fit_to(self, predictions: Predictions, *_: Any, **__: Any) -> CDATemperatureWrapper:
+    def _fit_to(self, predictions: Predictions, *_: Any, **__: Any) -> None:
         checked_scores(torch.zeros_like(predictions.logits), None, predictions.labels, predictions.task.multi_label)
-        return self
 
 
 def _is_drawn_from(data: Any, dataset: Any) -> bool:

@@ -1,5 +1,6 @@
 import copy
 import json
+import warnings
 
 import numpy as np
 import peft
@@ -229,3 +230,15 @@ def test_a_last_layer_that_was_assigned_by_hand_exports(name, head, dropout, tmp
     stock = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
     assert_close(probabilities(stock, images), probabilities(wrapper, images), atol=1e-4, rtol=0)
     assert (model.get_classifier(), model.num_classes) == (assigned, 1000)
+
+
+def test_a_fit_on_another_size_than_the_exports_is_told_a_fix_that_works(tmp_path):
+    model = randomised(timm.create_model("test_resnet", num_classes=5))
+    wrapper = cda.CDATemperatureWrapper(model).fit([(torch.randn(20, 3, 32, 32), torch.arange(20) % 5)])
+    with pytest.warns(cda.CalibrationWarning, match=r"of \(32, 32\) pixels.*makes \(160, 160\)"):
+        wrapper.save_pretrained(tmp_path / "first")
+    model.pretrained_cfg.update(input_size=(3, 32, 32), crop_pct=1.0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", cda.CalibrationWarning)
+        wrapper.save_pretrained(tmp_path / "second")
+    assert load_model(tmp_path / "second").preprocess([IMAGE]).shape == (1, 3, 32, 32)
