@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,11 +33,24 @@ def read_checkpoint(path: Path) -> Checkpoint:
             with torch.serialization.safe_globals([argparse.Namespace]):
                 stored = torch.load(path, "cpu", weights_only=True)
     stored = stored if isinstance(stored, dict) else {}
-    state = next((stored[key] for key in _STATE_KEYS if isinstance(stored.get(key), dict)), stored)
-    if not state or not all(isinstance(weight, Tensor) for weight in state.values()):
+    others = [value for value in stored.values() if _is_state(value)]
+    fallback = others[0] if len(others) == 1 else stored
+    state = next((stored[key] for key in _STATE_KEYS if isinstance(stored.get(key), dict)), fallback)
+    if not _is_state(state):
         raise InputError(f"{path} holds no state dict. Save model.state_dict(), alone or under 'state_dict'.")
     arguments = stored.get("args")
     return Checkpoint(
         {re.sub(r"^(module\.|_orig_mod\.)+", "", key): weight for key, weight in state.items()},
         vars(arguments) if isinstance(arguments, argparse.Namespace) else {},
     )
+
+
+def _is_state(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(isinstance(weight, Tensor) for weight in value.values())
+
+
+def without_holder(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The weights of a model that another module held, as Lightning's do, if that one has no layer of its own."""
+    layers = [key.split(".")[:-1] for key, weight in state.items() if weight.ndim > 1]
+    prefix = "".join(f"{part}." for part in commonprefix(layers))  # noqa: RUF071 (of lists)
+    return {key.removeprefix(prefix): weight for key, weight in state.items() if key.startswith(prefix)}

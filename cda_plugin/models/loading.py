@@ -12,7 +12,7 @@ from .._core.errors import InputError, explained, listed
 from .._core.files import read_text
 from ..task import Task
 from .adapter import Adapter
-from .checkpoints import read_checkpoint
+from .checkpoints import read_checkpoint, without_holder
 from .downloads import WEIGHT_FILES, local_folder
 
 # How the libraries refuse a name, an argument or weights that do not fit.
@@ -76,6 +76,7 @@ def load_with_weights(source: str, weights: Path, revision: str | None = None) -
     args = {key: value for key, value in args.items() if value} | (arguments.get("model_kwargs") or {})
     adapter = load_model(source, None, False, revision, **args)
     shapes = {key: weight.shape[:1] for key, weight in adapter.model.state_dict().items()}
+    state = without_holder(state) if shapes.keys().isdisjoint(state) else state
     differing = [len(weight) for key, weight in state.items() if shapes.get(key, weight.shape[:1]) != weight.shape[:1]]
     if differing:
         adapter = load_model(source, differing[-1], False, revision, **args)

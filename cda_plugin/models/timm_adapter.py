@@ -14,6 +14,7 @@ from timm.data import create_transform, resolve_data_config, resolve_input_data_
 from timm.models._hub import save_for_hf
 from torch import Tensor, nn
 
+from .._core.errors import listed
 from .._core.files import read_text
 from ..task import Task
 from .adapter import MULTI_LABEL, Adapter, Pixels
@@ -57,7 +58,11 @@ class TimmAdapter(Adapter):
         if config["input_size"] != resolve_data_config(model=self.model)["input_size"]:
             self.model.pretrained_cfg.update(test_input_size=None, test_crop_pct=None)
         self.model.pretrained_cfg.update(config)
-        self.model.load_state_dict(state)
+        missing, unexpected = self.model.load_state_dict(state, strict=False)
+        if missing or unexpected:
+            raise ValueError(
+                f"it lacks {listed(missing, 2) or 'nothing'}, and adds {listed(unexpected, 2) or 'nothing'}"
+            )
         return replace(self)
 
     def pixels(self) -> Pixels:

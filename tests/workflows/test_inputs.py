@@ -18,6 +18,7 @@ from support.models import palette, palette_model, palette_processor, save_palet
 from torch.testing import assert_close
 
 import cda_plugin as cda
+from cda_plugin.models.loading import load_with_weights
 
 COLOURS, NAMES = palette(8), list("abcdefgh")
 
@@ -231,3 +232,28 @@ def test_an_output_folder_stands_for_its_predictions(tmp_path):
     first = reported("evaluate", tmp_path / "first", "--model", model, "--dataset", data)
     again = reported("evaluate", tmp_path / "again", "--predictions", tmp_path / "first")
     assert again["before"]["nll"] == pytest.approx(first["before"]["nll"])
+
+
+def held_as(prefix, state):
+    return {prefix + key: weight for key, weight in state.items()}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda state: {"net": state, "acc": 91.0, "optimizer": {"state": {}}},
+        lambda state: {"state_dict": held_as("model.", state) | {"criterion.weight": torch.ones(3)}},
+        lambda state: held_as("module.net.inner.", state) | {"n_averaged": torch.tensor(4)},
+    ],
+)
+def test_weights_are_found_inside_what_a_training_loop_saves(saved, tmp_path):
+    model, images = timm.create_model("test_resnet", num_classes=3).eval(), torch.randn(2, 3, 32, 32)
+    torch.save(saved(model.state_dict()), tmp_path / "best.ckpt")
+    assert_close(load_with_weights("test_resnet", tmp_path / "best.ckpt").model.eval()(images), model(images))
+
+
+def test_a_holder_with_a_layer_of_its_own_is_not_taken_for_its_backbone(tmp_path):
+    state = held_as("backbone.", timm.create_model("test_resnet").state_dict()) | {"top.weight": torch.ones(3, 1000)}
+    torch.save(state, tmp_path / "best.ckpt")
+    with pytest.raises(cda.InputError, match=r"it lacks 'conv1\.0\.weight'.* adds 'backbone\.conv1"):
+        load_with_weights("test_resnet", tmp_path / "best.ckpt")
