@@ -22,13 +22,14 @@ from .calibration.deciding import Levels, fit_rules
 from .calibration.fit import FitOptions, fit_with_weights
 from .calibration.repeats import grouped
 from .data.batches import Batching
-from .data.loaders import Loader, image_sizes, rows_of
+from .data.loaders import Loader, rows_of
 from .decisions import Rule
 from .export.card import Card
 from .export.folder import Export, ModelSource, export
+from .export.preprocessing import warn_of_another_size
 from .losses import label_smoothing_loss, multi_label_bce_loss
 from .losses.base import ItemCount, logits_of
-from .models.adapter import MULTI_LABEL, Adapter, call, unsqueezed
+from .models.adapter import MULTI_LABEL, call, unsqueezed
 from .models.classifier import Classifier
 from .models.credit import credit_for
 from .models.loading import unwrapped
@@ -182,9 +183,8 @@ class CDATemperatureWrapper(nn.Module):
         batching, task = Batching(batch_size, workers, Process(device=torch.device(device)), channels_last), None
         if not isinstance(rows, Loader):  # whatever is wrong is refused before the slow part
             labels = rows.known_labels(classifier.task.classes)
-            task = match(
-                named_as_counted(classifier.task, self.class_counts, labels.names), [labels], label_map, multi_label
-            )
+            stated = named_as_counted(classifier.task, self.class_counts, labels.names)
+            task = match(stated, [labels], label_map, multi_label)
             labels.in_task(task)
             settings = settings.for_task(task)
         predictions = predict(classifier, rows, task, batching, label_map, multi_label, self.class_counts)
@@ -241,8 +241,7 @@ class CDATemperatureWrapper(nn.Module):
             warn("The model's weights have changed since the calibration was fitted. Fit it again, then save.")
         with staged_folder(Path(save_directory)) as folder:
             written = export(classifier, calibration, folder, Card(credit_for(classifier.adapter), repo_id))
-        if classifier.adapter is not None and self._fitted_sizes:
-            _warn_of_another_size(self._fitted_sizes, classifier.adapter)
+        warn_of_another_size(self._fitted_sizes, classifier.adapter)
         if written.placement == "beside":
             warn(f"The calibration is saved beside the weights, because {written.reason}. Use from_pretrained.")
         return replace(written, path=Path(save_directory))
@@ -287,18 +286,6 @@ class CDATemperatureWrapper(nn.Module):
                 f"{source} has no calibration.json. Load an uncalibrated model with its own library and wrap it."
             )
         return cls(classifier.model, calibration.class_counts, calibration=calibration)
-
-
-def _warn_of_another_size(fitted: Collection[tuple[int, ...]], adapter: Adapter) -> None:
-    """A loader's transform is unknown, so an export cannot carry it. Its size shows that it was not the model's own."""
-    for size in image_sizes(adapter.sample_inputs()).difference(fitted) if len(fitted) == 1 else ():
-        fix = "Pass image_processor="
-        if adapter.library == "timm":
-            fix = "Set input_size, crop_pct, mean and std in model.pretrained_cfg"
-        warn(
-            f"The calibration was fitted on images of {next(iter(fitted))} pixels, but the export's preprocessing "
-            f"makes {size}, so stock loaders will give other answers. {fix} to match your transform, and save again."
-        )
 
 
 def _make_contiguous(_: nn.Module, state_dict: dict[str, Any], prefix: str, __: Any) -> None:
