@@ -14,8 +14,8 @@ def picture(channels, rng, size=16):
     return Image.fromarray((tint + rng.normal(0, 10, (size, size, 3))).clip(0, 255).astype(np.uint8))
 
 
-def write_image_folder(folder, sizes=SIZES):
-    rng = np.random.default_rng(0)
+def write_image_folder(folder, sizes=SIZES, seed=0):
+    rng = np.random.default_rng(seed)
     for split, classes in sizes.items():
         for name, count in classes.items():
             (folder / split / name).mkdir(parents=True)

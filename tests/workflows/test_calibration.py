@@ -50,7 +50,7 @@ def test_parquet_streaming_and_two_processes_give_the_same_report(calibrate, ima
 
 def test_a_validation_split_is_fitted_and_hidden_test_labels_are_skipped(calibrate, image_folder, tmp_path):
     shutil.copytree(image_folder, tmp_path / "data")
-    write_image_folder(tmp_path / "data", {"Val": {"cat": 4, "eel": 5}})
+    write_image_folder(tmp_path / "data", {"Val": {"cat": 4, "eel": 5}}, seed=1)
     assert [part["rows"] for part in calibrate(dataset=tmp_path / "data")[1]["splits"].values()] == [9, 37]
     splits = datasets.DatasetDict(DataSource(str(tmp_path / "data")).open())
     splits["test"] = splits["test"].map(lambda _: {"label": -1})
