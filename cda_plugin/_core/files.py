@@ -32,6 +32,11 @@ def check_readable(path: Path, limit: int) -> None:
         raise InputError(f"{path} has {size:,} bytes; the limit for this kind of file is {limit:,}.")
 
 
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    check_readable(path, limit)
+    return path.read_bytes()
+
+
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     check_readable(path, limit)
     with explained(f"Cannot read {path}", "Save it as UTF-8 text."):

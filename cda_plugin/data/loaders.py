@@ -90,7 +90,7 @@ def _as_batch(batch: Any, label_column: str | None) -> Batch:
         inputs, labels = ({key: batch[key] for key in used} if used != [main] else batch[main], batch[label_key])
     else:
         raise InputError(f"A batch is a {type(batch).__name__}. Yield (inputs, labels), or a dict that has both.")
-    inputs = torch.tensor(inputs) if isinstance(inputs, np.ndarray) else inputs
+    inputs = as_tensor(inputs, "inputs") if isinstance(inputs, np.ndarray) else inputs
     return Batch(inputs, labels if isinstance(labels, list | tuple | str) else as_tensor(labels, "labels").tolist(), [])
 
 

@@ -58,8 +58,9 @@ class CalibrationCallback(TrainerCallback):
             if hasattr(model, "peft_config") and not all(head.weight.requires_grad for head in heads):
                 raise InputError(f"The head is not saved with this adapter. {_WRAP_INSTEAD}")
         wrapper = self._wrapper(model, kwargs)
-        FitOptions(wrapper.class_counts, self.options["method"], self.options["target_prior"])
-        if not isinstance(self.data, Iterator):  # which can be read only once
+        if isinstance(self.data, Iterator):  # it can be read only once, so only the options are checked
+            FitOptions(wrapper.class_counts, self.options["method"], self.options["target_prior"])
+        else:
             rehearsal = _Rehearsal(wrapper)
             rehearsal.config = wrapper.config
             with torch.random.fork_rng(devices=[]):

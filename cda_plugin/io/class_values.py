@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._core.errors import InputError, explained, listed
-from .._core.files import MAX_TEXT_BYTES, check_readable
+from .._core.files import read_bytes
 from ..task import LabelMap, Task
 from ..task.amounts import per_label
 from ..task.classes import normalised
@@ -38,7 +38,9 @@ def read_class_values(source: str, task: Task, argument: str, needed: frozenset[
         )
     else:
         where = f"{argument} ({path})"
-        keys, cells = _json_pairs(_contents(path), path) if path.suffix.lower() == ".json" else _table_pairs(path, task)
+        keys, cells = (
+            _json_pairs(read_bytes(path), path) if path.suffix.lower() == ".json" else _table_pairs(path, task)
+        )
     values = torch.tensor([_number(cell, where) for cell in cells], dtype=torch.float64)
     if keys is None:
         return per_label(values, task, where)
@@ -67,7 +69,7 @@ def read_label_map(path: Path | LabelMap | None) -> LabelMap | None:
     if not isinstance(path, Path):
         return path
     if path.suffix.lower() == ".json":
-        keys, targets = _json_pairs(_contents(path), path)
+        keys, targets = _json_pairs(read_bytes(path), path)
     else:
         rows = text_rows(path)
         indexed = any(
@@ -87,11 +89,6 @@ def read_label_map(path: Path | LabelMap | None) -> LabelMap | None:
 def _check_once(where: str | Path, keys: list[Any], names: tuple[str, ...] | None = None) -> None:
     if repeated := [names[key] if names else key for key, uses in Counter(keys).items() if uses > 1]:
         raise InputError(f"{where} repeats {listed(repeated)}. List each class once.")
-
-
-def _contents(path: Path) -> bytes:
-    check_readable(path, MAX_TEXT_BYTES)
-    return path.read_bytes()
 
 
 def _json_pairs(text: str | bytes, where: str | Path) -> Pairs:

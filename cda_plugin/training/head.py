@@ -46,13 +46,13 @@ def with_out_of_fold(
     backbone: Backbone, out_of_fold: Predictions, rows: HeldOut[Split], accelerator: Accelerator
 ) -> tuple[HeldOut[Predictions], Predictions]:
     """The rows to calibrate on and to score, and the held-out ones whose class mix is the default prior."""
-    fingerprint = backbone.classifier.fingerprint
+    fingerprint, head = backbone.classifier.fingerprint, backbone.last.as_linear()
 
     @torch.no_grad()
     def predicted(split: Split) -> Predictions:
         with accelerator.autocast():
             features = backbone.features(split)
-        logits: Tensor = backbone.last.as_linear()(features).cpu()
+        logits: Tensor = head(features).cpu()
         return Predictions(logits, split.labels(rows.task), rows.task, split.origin, split.row_ids, fingerprint)
 
     held_out = rows.map(predicted)

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from .._core.errors import InputError, listed, suggestion
-from .._core.files import check_readable, check_unused
+from .._core.files import check_unused, read_bytes
 from ..training.run_folder import RECIPE_FILE, is_unfinished_run
 from .config import TrainConfig
 
@@ -50,10 +50,10 @@ def _located(name: str, beside: Path) -> Path:
 
 
 def read_recipe(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    check_readable(path, MAX_RECIPE_BYTES)
+    text = read_bytes(path, MAX_RECIPE_BYTES)
     if path.resolve() in children:
         raise InputError(f"{path} extends itself. Remove that `extends` line.")
-    stored = _parsed(path.read_bytes(), str(path))
+    stored = _parsed(text, str(path))
     if not isinstance(stored, dict):
         raise InputError(f"{path} holds no settings. Write `key: value` lines.")
     settings = {_key(key): value for key, value in stored.items()}
