@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .._core.masks import MASKED
-from .._core.products import linear, onednn_takes
+from .._core.products import RepeatedLinear, onednn_takes
 from .adapter import Forward, Inputs
 
 _ROUNDING = 2e-5
@@ -28,7 +28,7 @@ class _Convolution:
 
 
 class Fused(TorchFunctionMode):
-    """`forward`, with linear layers on oneDNN where that pays, and batch norms folded into their convolutions.
+    """`forward`, with linear layers on their fastest kernel, and batch norms folded into their convolutions.
 
     The first batch runs twice: as it is, which shows the pairs, and then fused. Unless the two agree, as they do not
     where something else reads a convolution's output, nothing is fused again.
@@ -39,7 +39,7 @@ class Fused(TorchFunctionMode):
         self.forward, self.agrees, self._watching = forward, False, True
         self._layers = WeakTensorKeyDictionary()  # by weight; an offloaded model makes new ones for each batch
         self._latest: tuple[Tensor, _Convolution] | None = None
-        self._norms_due = 0
+        self._linear, self._norms_due = RepeatedLinear(), 0
 
     def __call__(self, inputs: Inputs) -> Tensor:
         if self._watching:
@@ -70,7 +70,7 @@ class Fused(TorchFunctionMode):
         if func is F.batch_norm:
             func = self._batch_norm
         elif func is F.linear and not (kwargs or self._watching):
-            func = linear
+            func = self._linear
         result = func(*args, **kwargs or {})
         if isinstance(result, Tensor):  # only a norm that comes straight after its convolution is folded
             self._latest = None

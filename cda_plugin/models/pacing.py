@@ -88,12 +88,13 @@ class Pacer:
         def is_faster(pace: Pace, chances: int = 2) -> Generator[Pace, float, bool]:
             if pace in seconds or not 1 <= pace.size <= self.largest:
                 return False
-            wins = losses = 0
+            # Fusing rarely loses, and may gain less than a busy machine's timings vary, so it takes a tie.
+            wins, losses, bar = 0, 0, 1 / _WORTH_CHANGING if pace.fused > best.fused else _WORTH_CHANGING
             while wins < 2 and losses < chances:
                 if pace in seconds:
                     seconds[best] = yield best
                 seconds[pace] = yield pace
-                won = seconds[pace] < _WORTH_CHANGING * seconds[best]
+                won = seconds[pace] < bar * seconds[best]
                 if job_seconds < _LONG_JOB_SECONDS:
                     return won
                 wins, losses = wins + won, losses + (not won)
@@ -103,12 +104,14 @@ class Pacer:
             return best
         if asked.batch_size is None and (yield from is_faster(other := best._replace(size=usual_size(asked)))):
             best = other
-        if asked.channels_last is None and (yield from is_faster(other := best._replace(channels_last=True))):
+        # The likeliest pace goes first, with the only format in which convolutions are fused.
+        if on_cpu and (yield from is_faster(other := Pace(best.size, asked.channels_last is not False, fused=True))):
             best = other
-        # Convolutions are fused only in that format, so it gets a second chance.
-        for channels_last in (asked.channels_last is not False, best.channels_last) if on_cpu else ():
-            if (yield from is_faster(other := Pace(best.size, channels_last, fused=True))):
-                best = other
+        other, chances = best._replace(channels_last=not best.channels_last), 1 if best.fused else 2
+        if asked.channels_last is None and (yield from is_faster(other, chances)):
+            best = other
+        if on_cpu and (yield from is_faster(other := best._replace(fused=not best.fused), chances)):
+            best = other
         for factor in (0.5, 2) if asked.batch_size is None else ():
             # Near the best size there is little to gain, and beyond it much to lose, so each gets one chance.
             while (yield from is_faster(other := best._replace(size=int(min(best.size, self.largest) * factor)), 1)):

@@ -2,11 +2,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.onednn import kernels_run, preferring_onednn
+from support.onednn import kernels_run, preferring_mkl, preferring_onednn
 from torch.autograd import forward_ad
 
 import cda_plugin as cda
-from cda_plugin._core.products import linear
+from cda_plugin._core import products
+from cda_plugin._core.products import RepeatedLinear, linear
 
 LAYOUTS = {
     "rows": lambda rows, columns: torch.randn(rows, columns),
@@ -25,6 +26,23 @@ def test_a_product_is_that_of_float64_however_it_lies_in_memory(sizes, first, se
     expected = left.double() @ right.double() + (bias if has_bias else 0)
     with preferring_onednn():
         torch.testing.assert_close(linear(left, right.T, bias), expected.float(), atol=2e-5, rtol=1e-5)
+    repeated, weight = RepeatedLinear(), torch.nn.Parameter(right.T, requires_grad=False)
+    with preferring_mkl():
+        for rows in (slice(None), slice(None), slice(1)):
+            torch.testing.assert_close(repeated(left[rows], weight, bias), expected[rows].float(), atol=2e-5, rtol=1e-5)
+
+
+def test_weights_are_packed_once_for_each_batch_size_and_only_up_to_a_limit(monkeypatch):
+    weights = [torch.nn.Parameter(torch.randn(5, 5), requires_grad=False) for _ in range(3)]
+    monkeypatch.setattr(products, "_MOST_BYTES_PACKED", 2 * weights[0].nbytes)
+    repeated = RepeatedLinear()
+
+    def packed_and_used(rows):
+        kernels = kernels_run(lambda: [repeated(torch.ones(rows, 3, 5), weight) for weight in weights])
+        return kernels["mkl::_mkl_reorder_linear_weight"], kernels["mkl::_mkl_linear"]
+
+    with preferring_mkl():
+        assert [packed_and_used(rows) for rows in (4, 4, 2, 2)] == [(2, 2), (0, 2), (2, 2), (0, 2)]
 
 
 def mixing_map():

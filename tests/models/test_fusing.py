@@ -8,7 +8,7 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import tiny_timm, tiny_transformers
-from support.onednn import kernels_run, preferring_onednn
+from support.onednn import kernels_run, preferring_mkl, preferring_onednn
 from torch import nn
 
 import cda_plugin as cda
@@ -63,10 +63,12 @@ def test_a_real_network_loses_its_batch_norms_and_keeps_its_logits(name):
 
 
 @pytest.mark.parametrize("build", [tiny_timm, tiny_transformers])
-def test_every_linear_layer_of_a_transformer_goes_to_onednn(build):
+@pytest.mark.parametrize(("preferring", "kernel"), [(preferring_onednn, LINEAR), (preferring_mkl, "mkl::_mkl_linear")])
+def test_every_linear_layer_of_a_transformer_goes_to_the_faster_kernel(build, preferring, kernel):
     model = build()
-    fused = fused_and_checked(model, images(4), images(3))
-    assert kernels_run(fused, images(4))[LINEAR] == sum(isinstance(each, nn.Linear) for each in model.modules())
+    with preferring():
+        fused = fused_and_checked(model, images(4), images(3))
+        assert kernels_run(fused, images(4))[kernel] == sum(isinstance(each, nn.Linear) for each in model.modules())
 
 
 def pairs(least, most):

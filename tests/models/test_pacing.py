@@ -73,6 +73,11 @@ def test_it_halves_a_batch_that_does_not_fit_and_drops_a_format_that_fails(monke
         run(monkeypatch, views_its_input, Batching(channels_last=True))
 
 
+@pytest.mark.parametrize(("share", "fused"), [(1.0, True), (1.1, False)])
+def test_a_tie_goes_to_the_fused_kernels(monkeypatch, share, fused):
+    assert run(monkeypatch, lambda pace: 0.02 * share**pace.fused)[0].fused == fused
+
+
 def test_a_format_that_only_pays_when_fused_is_found(monkeypatch):
     costs = {Pace(8, False): 0.02, Pace(8, True, True): 0.015}
     assert run(monkeypatch, lambda pace: costs.get(pace, 0.025))[0] == Pace(8, True, True)

@@ -15,6 +15,12 @@ def preferring_onednn():
     return mock.patch.multiple(products, _ONEDNN_IS_FASTER=True, _FEWEST_MULTIPLICATIONS=1)
 
 
+def preferring_mkl():
+    if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):
+        pytest.skip("this build of torch has no MKL")
+    return mock.patch.multiple(products, _ONEDNN_IS_FASTER=False, _FEWEST_MULTIPLICATIONS=1)
+
+
 def kernels_run(function, *arguments):
     names = Counter()
 
