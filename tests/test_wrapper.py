@@ -1,5 +1,6 @@
 import copy
 import warnings
+from collections import namedtuple
 
 import datasets
 import pytest
@@ -55,6 +56,32 @@ def test_tuples_and_extra_fields_are_kept(images):
     output = wrapper(pixel_values=images, output_hidden_states=True)
     assert len(output.hidden_states) == 2
     assert_close(wrapper(images, return_dict=False)[0], output.logits)
+
+
+class WithFeatures(nn.Module):
+    def __init__(self, packed):
+        super().__init__()
+        self.packed, self.body, self.head = packed, nn.Sequential(nn.Flatten(), nn.Linear(768, 8)), nn.Linear(8, 3)
+
+    def forward(self, images):
+        return self.packed(features := self.body(images), self.head(features))
+
+
+@pytest.mark.parametrize(
+    ("packed", "place"),
+    [(namedtuple("Output", ["features", "logits"]), 1), (lambda features, logits: (logits, features), 0)],
+)
+def test_the_logits_are_calibrated_and_the_features_beside_them_are_not(images, packed, place):
+    model = WithFeatures(packed)
+    raw, labels = model(images), torch.arange(40) % 3
+    found = cda.CDATemperatureWrapper(model).fit([(images, labels)], "ts")(images)
+    assert_close(found[place], cda.fit_calibration(raw[place], labels, method="ts")(raw[place]))
+    assert type(found) is type(raw) and torch.equal(found[1 - place], raw[1 - place])
+
+
+def test_features_in_front_of_the_logits_are_not_taken_for_them(images):
+    with pytest.raises(cda.InputError, match="8 features before its 3 logits"):
+        cda.CDATemperatureWrapper(WithFeatures(lambda *both: both)).fit([(images, torch.arange(40) % 3)])
 
 
 @pytest.mark.parametrize("as_row", [lambda x, y: (x, y), lambda x, y: {"pixel_values": x, "labels": y, "id": 0}])

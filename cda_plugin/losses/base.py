@@ -38,6 +38,8 @@ def logits_key(output: Any) -> str | int | None:
         for key in ("logits", "last_hidden_state"):  # PPLCNet returns its logits under the second name
             if key in output and (key == "logits" or output[key].ndim == 2):
                 return key
+    elif "logits" in getattr(output, "_fields", ()):
+        return output._fields.index("logits")
     elif isinstance(output, (tuple, list)) and output:
         return int(len(output) > 1 and (output[0] is None or output[0].ndim == 0))  # the loss may be in front
     elif hasattr(output, "logits"):

@@ -1,7 +1,7 @@
 """What differs between model libraries, behind one interface."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from .._core.errors import InputError
 from ..losses.base import logits_of
 from ..task import Task
 
@@ -124,7 +125,21 @@ def call(model: nn.Module, inputs: Inputs) -> Any:
 
 @torch.no_grad()
 def logits_for(model: nn.Module, inputs: Inputs) -> Tensor:
-    return unsqueezed(logits_of(call(model, inputs_for(model, inputs))), rows_in(inputs))
+    output = call(model, inputs_for(model, inputs))
+    if type(output) in (tuple, list):
+        _check_logits_lead(model, output)
+    return unsqueezed(logits_of(output), rows_in(inputs))
+
+
+def _check_logits_lead(model: nn.Module, output: Sequence[Any]) -> None:
+    """Research code often returns `(features, logits)`, which are its last layer's input and output."""
+    last = next((each for each in reversed([*model.modules()]) if isinstance(each, nn.Linear)), None)
+    widths = [each.shape[1] for each in output if isinstance(each, Tensor) and each.ndim == 2]
+    if last and last.out_features in widths and widths[0] == last.in_features != last.out_features:
+        raise InputError(
+            f"The model returns {last.in_features} features before its {last.out_features} logits. Return the logits "
+            "first, or under the name 'logits' in a dict or a named tuple."
+        )
 
 
 def unsqueezed(logits: Tensor, rows: int) -> Tensor:
