@@ -170,7 +170,7 @@ def _check_probs(scores: Scores) -> None:
         if low < 0 or high > 1 + 1e-6:
             raise InputError(
                 f"probs holds {low if low < 0 else high:.4g}, outside 0 to 1. "
-                "If these are logits, pass them as logits=."
+                "If these are logits, pass them as logits=, or to an evaluate module with from_logits=True."
             )
         if not scores.multi_label:
             sums = chunk.sum(1)

@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import datasets
 import evaluate
 import numpy as np
+import pandas as pd
 
 from .. import metrics
-from .._core.errors import InputError, check_choice
+from .._core.errors import InputError, check_choice, listed
 from .._core.tensors import ArrayLike, as_tensor, working_dtype
-from ..task.arrays import column_names, in_order
+from ..task.arrays import column_names, given_labels
 
 _INPUTS = """
 Args:
@@ -20,6 +21,8 @@ Args:
     references: Class ids, or multi-hot rows for a multi-label model.
     Other keywords go to the function of the same name in `cda_plugin.metrics`.
 """
+# As the Hub's own f1 and roc_auc name them.
+_CONFIGS: dict[str, dict[str, Any]] = {"multilabel": {"multi_label": True}, "multiclass": {"multi_label": False}}
 
 
 class Metric(evaluate.Metric):
@@ -30,6 +33,8 @@ class Metric(evaluate.Metric):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # On disk, a second live instance would wait for the first one's lock.
         super().__init__(*args, **kwargs | {"keep_in_memory": kwargs.get("num_process", 1) == 1})
+        self._columns: tuple[str, ...] | None = None
+        self._defaults = _CONFIGS.get(self.config_name, {}) | self._options(kwargs)
 
     def _info(self) -> evaluate.MetricInfo:
         return evaluate.MetricInfo(
@@ -43,9 +48,16 @@ class Metric(evaluate.Metric):
 
     def add_batch(self, *, predictions: ArrayLike = None, references: ArrayLike = None, **kwargs: Any) -> None:
         """Add rows of predictions and references."""
-        if hasattr(references, "columns"):
-            references = in_order(references, column_names(predictions), "references")
-        scores, labels = _as_array(predictions, "predictions"), _as_array(references, "references")
+        scores, columns = _as_array(predictions, "predictions"), column_names(predictions)
+        if self.writer is not None and columns and self._columns not in (None, columns):
+            raise InputError(
+                f"predictions has the columns {listed(columns)}, but an earlier batch had "
+                f"{listed(self._columns or ())}. Use one order for all batches."
+            )
+        self._columns = columns or (None if self.writer is None else self._columns)
+        if scores.ndim == 2:
+            references = given_labels(references, scores.shape[1], self._columns, None)
+        labels = _as_array(references, "references")
         if scores.shape[:1] != labels.shape[:1]:
             raise InputError(
                 f"predictions has shape {scores.shape} but references {labels.shape}. Pass one label per row."
@@ -58,18 +70,28 @@ class Metric(evaluate.Metric):
         labels = _as_array(kwargs.pop("references", reference), "reference")
         self.add_batch(predictions=scores.reshape(1, -1), references=labels[None], **kwargs)
 
-    def _compute(
-        self, predictions: list[bytes], references: list[bytes], from_logits: bool = False, **keywords: Any
-    ) -> dict[str, float]:
-        function = getattr(metrics, self.function)
-        accepted = inspect.signature(function).parameters.keys() - {"rows"} | {"multi_label", "target_prior"}
+    def _options(self, keywords: dict[str, Any]) -> dict[str, Any]:
+        """Those of the keywords that are meant for this metric."""
+        if keywords.get("sample_weight") is not None:
+            raise InputError("These metrics take no sample_weight. Pass target_prior to weigh the classes.")
+        own = inspect.signature(getattr(metrics, self.function)).parameters.keys() - {"rows"}
+        accepted = own | {"from_logits", "multi_label", "target_prior"}
         # `combine` sends every keyword to every metric, so only a near miss can be taken for a mistake.
         for name in keywords.keys() - accepted:
-            if get_close_matches(name, [*accepted, "from_logits"], cutoff=0.8):
-                check_choice("option", name, [*accepted, "from_logits"])
-        options = {name: keywords[name] for name in accepted & keywords.keys()}
-        scores = {"logits" if from_logits else "probs": _joined(predictions, "predictions")}
-        result = function(**scores, labels=_joined(references, "references"), **options)
+            if get_close_matches(name, accepted, cutoff=0.8):
+                check_choice("option", name, accepted)
+        return {name: keywords[name] for name in accepted & keywords.keys()}
+
+    def _finalize(self) -> None:
+        if self.keep_in_memory and self.buf_writer is None:
+            raise InputError("There are no rows, since each compute uses up those before it. Add some.")
+        super()._finalize()
+
+    def _compute(self, predictions: list[bytes], references: list[bytes], **keywords: Any) -> dict[str, float]:
+        options, scores = self._defaults | self._options(keywords), _joined(predictions, "predictions")
+        kind = "logits" if options.pop("from_logits", False) else "probs"
+        options[kind] = scores if self._columns is None else pd.DataFrame(scores, columns=self._columns)
+        result = getattr(metrics, self.function)(labels=_joined(references, "references"), **options)
         return result if isinstance(result, dict) else {self.function: result}
 
 

@@ -61,7 +61,7 @@ def _without_prefix(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name.removeprefix(prefix) for name in names)
 
 
-def _given_labels(labels: ArrayLike, classes: int, names: Sequence[str] | None, multi_label: bool | None) -> ArrayLike:
+def given_labels(labels: ArrayLike, classes: int, names: Sequence[str] | None, multi_label: bool | None) -> ArrayLike:
     if hasattr(labels, "columns"):
         if len(labels.columns) > 1:
             return in_order(labels, names, "labels")
@@ -91,7 +91,7 @@ def given_predictions(
     classes = values.shape[1]
     names = (column_names(logits) or names_in(class_counts, classes)) if names is None else names
     task = Task.of(classes, names, bool(multi_label))
-    return Predictions(values, as_tensor(_given_labels(labels, classes, names, task.multi_label), "labels"), task)
+    return Predictions(values, as_tensor(given_labels(labels, classes, names, task.multi_label), "labels"), task)
 
 
 def _names_by_id(names: Any) -> list[str]:
@@ -112,7 +112,7 @@ def named_scores(
     if isinstance(given, Tensor) and isinstance(labels, Tensor):
         return checked_scores(logits, probs, labels, multi_label)
     values, names = score_matrix(in_order(given, None, argument), argument), column_names(given)
-    labels = _given_labels(labels, values.shape[1], names, multi_label)
+    labels = given_labels(labels, values.shape[1], names, multi_label)
     return checked_scores(**{argument: values}, labels=labels, multi_label=multi_label, names=names)
 
 

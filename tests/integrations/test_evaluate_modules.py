@@ -1,6 +1,7 @@
 import json
 
 import evaluate
+import pandas as pd
 import pytest
 import torch
 from support.commands import python
@@ -44,6 +45,42 @@ def test_combine_and_options():
         ece.compute(**rows, nbins=1)
     with pytest.raises(ValueError, match=r"holds 0\.5"):
         ece.compute(predictions=torch.ones(1, 2) / 2, references=[0.5])
+
+
+ROWS = {"predictions": [[0.9, 0.1], [0.7, 0.3]], "references": [1, 0]}
+
+
+def test_options_given_on_loading_hold_until_compute_gives_others():
+    ece = evaluate.load(cda.metrics.path("ece"), n_bins=1)
+    assert ece.compute(**ROWS) == pytest.approx({"ece": 0.3})
+    assert ece.compute(**ROWS, n_bins=10) == pytest.approx({"ece": 0.6})
+    with pytest.raises(ValueError, match="Did you mean 'n_bins'"):
+        evaluate.load(cda.metrics.path("ece"), nbins=1)
+
+
+@pytest.mark.parametrize(("config", "brier"), [("multilabel", 0.75), ("multiclass", 2 / 3)])
+def test_the_config_says_whether_one_hot_rows_are_tags(config, brier):
+    module = evaluate.load(cda.metrics.path("brier"), config, from_logits=True)
+    assert module.compute(predictions=[[0.0, 0, 0]], references=[[1, 0, 0]]) == pytest.approx({"brier": brier})
+
+
+def test_a_data_frame_names_the_classes_of_references_and_counts():
+    module, frame = evaluate.load(cda.metrics.path("summary")), pd.DataFrame({"dog": [0.9, 0.7], "cat": [0.1, 0.3]})
+    module.add_batch(predictions=frame, references=["dog", "cat"])
+    with pytest.raises(ValueError, match="one order"):
+        module.add_batch(predictions=frame[["cat", "dog"]], references=["dog", "cat"])
+    found = module.compute(class_counts={"cat": 5, "dog": 500})
+    assert (found["accuracy_many"], found["accuracy_few"]) == (1, 0)
+    assert module.compute(predictions=frame[["cat", "dog"]], references=["dog", "dog"])["accuracy"] == 1
+
+
+def test_weights_and_a_second_compute_are_refused():
+    ece = evaluate.load(cda.metrics.path("ece"))
+    with pytest.raises(ValueError, match="no sample_weight"):
+        ece.compute(**ROWS, sample_weight=[1, 9])
+    assert ece.compute() == pytest.approx({"ece": 0.6})
+    with pytest.raises(ValueError, match="no rows"):
+        ece.compute()
 
 
 def test_two_processes_give_the_metrics_of_the_whole(tmp_path):
