@@ -111,7 +111,10 @@ def _labels_and_gaps(labels: Tensor, classes: int) -> tuple[Tensor, bool]:
     if has_gaps := low < 0:
         unlabelled = (labels == -1) | (labels == IGNORE_INDEX)
         if high == 1 and int((labels == -1).sum()) >= (1 if hot else _FEWEST_SIGNS) and not (labels == 0).any():
-            raise InputError("labels holds -1 and 1, but -1 means unlabelled. Write 0 for a negative or absent one.")
+            raise InputError(
+                "labels holds -1 and 1, or empty cells and 1, but -1 means unlabelled, as an empty cell does. "
+                "Write 0 for a negative or absent one."
+            )
         low, labels = (int(labels.masked_fill(unlabelled, 0).amin()), labels.masked_fill(unlabelled, IGNORE_INDEX))
     if low < 0 or high >= (2 if hot else classes):
         allowed = "multi-hot labels are 0 or 1" if hot else f"there are {classes} classes, 0 to {classes - 1}"
