@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torch import nn
+from torch.optim.swa_utils import AveragedModel
 
 from .._core.errors import InputError, explained, listed
 from .._core.files import read_text
@@ -20,10 +21,11 @@ _REFUSALS = (RuntimeError, TypeError, KeyError, AssertionError)
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
-    """The model inside `torch.compile`, DistributedDataParallel and DataParallel."""
+    """The model inside `torch.compile`, DistributedDataParallel, DataParallel and a running average of weights."""
     while True:
-        if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            model = model.module
+        averaged = isinstance(model, AveragedModel) or type(model).__module__ == "timm.utils.model_ema"
+        if averaged or isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.get_submodule("module")
         elif "_orig_mod" in model._modules:
             model = model.get_submodule("_orig_mod")
         else:

@@ -6,6 +6,7 @@ import numpy as np
 import peft
 import pytest
 import timm
+import timm.utils
 import torch
 import transformers as hf
 from support.commands import python
@@ -152,9 +153,17 @@ def with_lora(model):
 
 
 @pytest.mark.parametrize(
-    "dress", [lambda model: torch.compile(model, backend="eager"), nn.DataParallel, with_lora, nn.Module.bfloat16]
+    "dress",
+    [
+        lambda model: torch.compile(model, backend="eager"),
+        nn.DataParallel,
+        torch.optim.swa_utils.AveragedModel,
+        timm.utils.ModelEmaV3,
+        with_lora,
+        nn.Module.bfloat16,
+    ],
 )
-def test_compiled_parallel_adapted_and_half_models(dress, tmp_path):
+def test_compiled_parallel_averaged_adapted_and_half_models(dress, tmp_path):
     model, inputs = dress(tiny_transformers(5)).eval(), {"pixel_values": torch.randn(2, 3, 16, 16)}
     wrapper = cda.CDATemperatureWrapper(model, calibration=calibration())
     keys = list(model.state_dict())
