@@ -254,6 +254,7 @@ class CDATemperatureWrapper(nn.Module):
         revision: str | None = None,
         create_pr: bool = False,
         token: str | None = None,
+        commit_message: str | None = None,
     ) -> str:
         """Upload what `save_pretrained` writes, in one commit, and return the commit's URL.
 
@@ -262,7 +263,7 @@ class CDATemperatureWrapper(nn.Module):
         from .export.hub import Destination
 
         self._fitted()
-        destination = Destination(repo_id, private, revision, create_pr, token).checked()
+        destination = Destination(repo_id, private, revision, create_pr, token, commit_message).checked()
         with tempfile.TemporaryDirectory() as scratch:
             written = self.save_pretrained(Path(scratch) / "model", repo_id=destination.repo_id)
             return destination.push(written.path, retry="Call push_to_hub again; the wrapper is unchanged.")

@@ -43,6 +43,7 @@ class Destination:
     revision: str | None = None
     create_pr: bool = False
     token: str | None = field(default=None, repr=False)
+    commit_message: str | None = None
 
     def checked(self) -> "Destination":
         """Check the name, the token and the privacy before any slow work. A bare name becomes the user's."""
@@ -98,6 +99,7 @@ class Destination:
             *map(CommitOperationDelete, stale),
             *(CommitOperationAdd(*file) for file in files.items()),
         ]
+        message = self.commit_message or "Add calibrated model"
         return api.create_commit(
-            self.repo_id, operations, commit_message="Add calibrated model", revision=revision, create_pr=self.create_pr
+            self.repo_id, operations, commit_message=message, revision=revision, create_pr=self.create_pr
         ).commit_url

@@ -50,7 +50,10 @@ def _is_state(value: Any) -> bool:
 
 
 def without_holder(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The weights of a model that another module held, as Lightning's do, if that one has no layer of its own."""
-    layers = [key.split(".")[:-1] for key, weight in state.items() if weight.ndim > 1]
+    """The weights of a model that another module held, as Lightning's do, if that one has no layer of its own.
+
+    A wrapper's calibration is left behind.
+    """
+    layers = [key.split(".")[:-1] for key in state if state[key].ndim > 1 and not key.startswith("calibration.")]
     prefix = "".join(f"{part}." for part in commonprefix(layers))  # noqa: RUF071 (of lists)
     return {key.removeprefix(prefix): weight for key, weight in state.items() if key.startswith(prefix)}

@@ -63,6 +63,11 @@ def load_model(
     folder = local_folder(source, revision, weights=pretrained)
     if not (folder / "config.json").exists() and (inside := sorted(folder.glob("*/config.json"))):
         raise InputError(f"{source} holds the models {listed(each.parent.name for each in inside)}. Pass one of them.")
+    if not (folder / "config.json").exists() and (folder / WEIGHT_FILES[0]).exists():
+        raise InputError(
+            f"{source} has weights but no config.json, as when the Trainer saves a wrapper. Pass the architecture as "
+            f"--model and its {WEIGHT_FILES[0]} as --weights. In Python, give that to wrapper.load_state_dict."
+        )
     with explained(f"Cannot load the model {source}", "Pass a timm or transformers classifier.", also=_REFUSALS):
         config = json.loads(read_text(folder / "config.json"))
         library = "timm" if "architecture" in config and "model_type" not in config else "transformers"

@@ -107,14 +107,14 @@ def test_a_push_replaces_the_old_model_waits_out_errors_and_respects_privacy(hub
 import json, pytest, cda_plugin as cda
 from support.models import tiny_timm
 wrapper = cda.CDATemperatureWrapper(tiny_timm(), calibration=cda.Calibration([2, 1.5, 1]))
-wrapper.push_to_hub("me/lora", private=True)
+wrapper.push_to_hub("me/lora", private=True, commit_message="Refit")
 with pytest.warns(cda.CalibrationWarning, match="is public"):
     wrapper.push_to_hub("me/open")
 refusal = pytest.raises(cda.InputError, wrapper.push_to_hub, "me/refused", private=True)
 print(json.dumps(str(refusal.value)))
 """)
     repo = hub.repos["me/lora"]
-    assert repo.commits == ["main"]
+    assert (repo.commits, repo.messages) == (["main"], ["Refit"])
     assert set(repo.files) == set(hub.repos["me/open"].files) | {"notes.txt", "runs/adapter_config.json"}
     assert "exists and is public" in refusal
     assert not hub.repos["me/refused"].files

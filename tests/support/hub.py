@@ -18,6 +18,7 @@ class Repo:
     private: bool
     files: dict = field(default_factory=dict)
     commits: list = field(default_factory=list)
+    messages: list = field(default_factory=list)
     older: dict = field(default_factory=dict)
     """The files of other commits, by their hashes."""
     hiccups: list = field(default_factory=list)
@@ -66,6 +67,8 @@ class Handler(BaseHTTPRequestHandler):
             for line in map(json.loads, body.splitlines()):
                 if line["key"] == "file":
                     repo.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                elif line["key"] == "header":
+                    repo.messages.append(line["value"]["summary"])
                 elif line["key"] == "deletedFile":
                     del repo.files[line["value"]["path"]]
             return self.reply(

@@ -11,11 +11,14 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from support.commands import cda as command
 from support.commands import python, refusal, reported
 from support.data import swatch_split, swatches, write_swatches
 from support.models import palette, palette_model, palette_processor, save_palette_model, stock_probabilities
+from support.trainer_runs import arguments
 from torch.testing import assert_close
+from transformers import Trainer
 
 import cda_plugin as cda
 from cda_plugin.models.loading import load_with_weights
@@ -250,6 +253,18 @@ def test_weights_are_found_inside_what_a_training_loop_saves(saved, tmp_path):
     model, images = timm.create_model("test_resnet", num_classes=3).eval(), torch.randn(2, 3, 32, 32)
     torch.save(saved(model.state_dict()), tmp_path / "best.ckpt")
     assert_close(load_with_weights("test_resnet", tmp_path / "best.ckpt").model.eval()(images), model(images))
+
+
+def test_what_the_trainer_saves_of_a_wrapper_opens_as_the_error_says(tmp_path):
+    model, images = timm.create_model("test_resnet", num_classes=3).eval(), torch.randn(2, 3, 32, 32)
+    wrapper = cda.CDATemperatureWrapper(model, calibration=cda.Calibration([2.0, 1, 1], mixing=torch.randn(3, 3)))
+    Trainer(wrapper, arguments(tmp_path)).save_model()
+    with pytest.raises(cda.InputError, match=r"model\.safetensors as --weights.*load_state_dict"):
+        cda.CDATemperatureWrapper.from_pretrained(tmp_path)
+    assert_close(load_with_weights("test_resnet", tmp_path / "model.safetensors").model.eval()(images), model(images))
+    fresh = cda.CDATemperatureWrapper(timm.create_model("test_resnet", num_classes=3).eval())
+    fresh.load_state_dict(load_file(tmp_path / "model.safetensors"))
+    assert_close(fresh(images), wrapper(images))
 
 
 def test_a_holder_with_a_layer_of_its_own_is_not_taken_for_its_backbone(tmp_path):
