@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ from .data.loaders import Loader, rows_of
 from .decisions import Rule
 from .export.card import Card
 from .export.folder import Export, ModelSource, export
-from .export.preprocessing import warn_of_another_size
+from .export.preprocessing import Transformed
 from .losses import label_smoothing_loss, multi_label_bce_loss
 from .losses.base import ItemCount, logits_of
 from .models.adapter import MULTI_LABEL, call, unsqueezed
@@ -54,7 +54,7 @@ class CDATemperatureWrapper(nn.Module):
     calibration: Calibration | None
     class_counts: ArrayLike
     image_processor: Any
-    _fitted_sizes: Collection[tuple[int, ...]] = ()
+    _fitted_on = Transformed()
     # The Trainer reads these.
     accepts_loss_kwargs = True
     _keys_to_ignore_on_save = None
@@ -189,7 +189,7 @@ class CDATemperatureWrapper(nn.Module):
             settings = settings.for_task(task)
         predictions = predict(classifier, rows, task, batching, label_map, multi_label, self.class_counts)
         self._fit_to(predictions, settings.for_task(predictions.task), levels, hasattr(data, "select_columns"))
-        self._fitted_sizes = rows.image_sizes if isinstance(rows, Loader) else set()
+        self._fitted_on = Transformed.of(rows) if isinstance(rows, Loader) else Transformed()
         return self
 
     def _fit_to(
@@ -241,7 +241,7 @@ class CDATemperatureWrapper(nn.Module):
             warn("The model's weights have changed since the calibration was fitted. Fit it again, then save.")
         with staged_folder(Path(save_directory)) as folder:
             written = export(classifier, calibration, folder, Card(credit_for(classifier.adapter), repo_id))
-        warn_of_another_size(self._fitted_sizes, classifier.adapter)
+        self._fitted_on.warn_if_unlike(classifier.adapter)
         if written.placement == "beside":
             warn(f"The calibration is saved beside the weights, because {written.reason}. Use from_pretrained.")
         return replace(written, path=Path(save_directory))

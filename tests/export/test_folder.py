@@ -14,6 +14,9 @@ from support.data import picture
 from support.models import tiny_processor, tiny_timm, tiny_transformers
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.data import DataLoader, Subset
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 import cda_plugin as cda
 from cda_plugin.models.loading import adapter_for, load_model
@@ -239,6 +242,21 @@ def test_a_last_layer_that_was_assigned_by_hand_exports(name, head, dropout, tmp
     stock = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
     assert_close(probabilities(stock, images), probabilities(wrapper, images), atol=1e-4, rtol=0)
     assert (model.get_classifier(), model.num_classes) == (assigned, 1000)
+
+
+def test_a_transform_with_another_mean_is_told_a_fix_that_works(image_folder, tmp_path):
+    model = randomised(timm.create_model("test_resnet", num_classes=3))
+    steps = [transforms.Resize((160, 160)), transforms.ToTensor(), transforms.Normalize(0.3, 0.2)]
+    images = ImageFolder(image_folder / "train", transforms.Compose(steps))
+    wrapper = cda.CDATemperatureWrapper(model).fit(DataLoader(Subset(images, range(len(images))), 8))
+    with pytest.warns(cda.CalibrationWarning, match="another mean or std"):
+        wrapper.save_pretrained(tmp_path / "first")
+    model.pretrained_cfg.update(mean=[0.3] * 3, std=[0.2] * 3, crop_pct=1.0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", cda.CalibrationWarning)
+        wrapper.save_pretrained(tmp_path / "second")
+    exported = load_model(tmp_path / "second").preprocess([images.loader(images.samples[0][0])])
+    assert_close(exported[0], images[0][0], atol=0.2, rtol=0)
 
 
 def test_a_fit_on_another_size_than_the_exports_is_told_a_fix_that_works(tmp_path):
