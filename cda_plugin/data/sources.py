@@ -45,9 +45,8 @@ class DataSource:
             raise InputError(f"{source} is a file. Pass the folder that holds a table, or that an archive unpacks to.")
         if not folder.is_dir() and not looks_like_hub_id(source):
             raise InputError(f"There is no data set folder {source}. Pass a folder, or a Hub id such as user/name.")
-        with explained(
-            f"Cannot open the data set {source}", "Pass an existing folder or Hub id.", also=(RuntimeError,)
-        ):
+        fix = "Unpack its zip files." if any(folder.glob("*.zip")) else "Pass an existing folder or Hub id."
+        with explained(f"Cannot open the data set {source}", fix, also=(RuntimeError,)):
             if (folder / "dataset_dict.json").exists():
                 splits = datasets.load_from_disk(str(folder))
             elif (folder / "state.json").exists():

@@ -1,3 +1,4 @@
+import tarfile
 from pathlib import Path
 
 import datasets
@@ -124,6 +125,23 @@ def test_a_table_that_contradicts_the_class_folders_stops(tmp_path):
     with pytest.raises(InputError, match=r"b\.png the class 'dog', against its folder"):
         opened(tmp_path)
     assert DataSource(str(tmp_path), label_column="label").open()["images"]["label"][:] == [0, 1, 1]
+
+
+def test_webdataset_shards_have_their_labels_found(tmp_path):
+    put(tmp_path, "loose/a.png", "loose/b.png")
+    (tmp_path / "shards").mkdir()
+    with tarfile.open(tmp_path / "shards/test-0000.tar", "w") as shard:
+        for key, label in (("a", "1"), ("b", "0")):
+            shard.add(tmp_path / f"loose/{key}.png", f"{key}.png")
+            shard.add(written(tmp_path / "label", label), f"{key}.cls")
+    split = Split.of(DataSource(str(tmp_path / "shards")).open()["test"], "test")
+    assert split.known_labels().values.tolist() == [1, 0]
+
+
+def test_zip_files_that_cannot_be_read_are_to_be_unpacked(tmp_path):
+    written(tmp_path / "train.zip", "cut short")
+    with pytest.raises(InputError, match="Unpack its zip files"):
+        DataSource(str(tmp_path)).open()
 
 
 def test_a_file_that_is_no_image_is_not_answered(tmp_path):
