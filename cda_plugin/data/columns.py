@@ -24,7 +24,9 @@ def find_label_column(features: Mapping[str, Any], label_column: str | None = No
         )
     usual = [name for name in features if name.lower() in LABEL_COLUMNS]
     candidates = usual or [name for name in features if class_names_of(features[name])]
-    return _chosen("label", features, label_column, candidates or ["cls"] * ("cls" in features))  # WebDataset's name
+    if not candidates and "cls" in features:  # as WebDataset names it
+        candidates = ["cls"]
+    return _chosen("label", features, label_column, candidates)
 
 
 def find_image_column(features: Mapping[str, Any], image_column: str | None = None) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 from .. import metrics
 from .._core.errors import InputError, check_choice, listed
 from .._core.tensors import ArrayLike, as_tensor, working_dtype
-from ..task.arrays import column_names, given_labels
+from ..task.arrays import column_names, given_labels, in_order
 
 _INPUTS = """
 Args:
@@ -48,7 +48,8 @@ class Metric(evaluate.Metric):
 
     def add_batch(self, *, predictions: ArrayLike = None, references: ArrayLike = None, **kwargs: Any) -> None:
         """Add rows of predictions and references."""
-        scores, columns = _as_array(predictions, "predictions"), column_names(predictions)
+        columns = column_names(predictions)
+        scores = _as_array(in_order(predictions, None, "predictions"), "predictions")
         if self.writer is not None and columns and self._columns not in (None, columns):
             raise InputError(
                 f"predictions has the columns {listed(columns)}, but an earlier batch had "

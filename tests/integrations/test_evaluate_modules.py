@@ -72,6 +72,7 @@ def test_a_data_frame_names_the_classes_of_references_and_counts():
     found = module.compute(class_counts={"cat": 5, "dog": 500})
     assert (found["accuracy_many"], found["accuracy_few"]) == (1, 0)
     assert module.compute(predictions=frame[["cat", "dog"]], references=["dog", "dog"])["accuracy"] == 1
+    assert module.compute(predictions=frame.set_axis([1, 0], axis=1), references=[1, 1])["accuracy"] == 1
 
 
 def test_weights_and_a_second_compute_are_refused():
