@@ -83,7 +83,7 @@ def beside(vector: Tensor, logits: Tensor) -> Tensor:
 
 
 def check_target(target: Tensor | None, logits: Tensor, *shapes: tuple[int, ...]) -> None:
-    if not isinstance(target, Tensor | None):
+    if target is not None and not isinstance(target, Tensor):  # older torch cannot compile a union of types
         raise InputError(f"target has type {type(target).__name__}. Pass a tensor, such as torch.as_tensor(target).")
     if target is None or tuple(target.shape) not in shapes:
         found = "is None" if target is None else f"has shape {tuple(target.shape)}"
