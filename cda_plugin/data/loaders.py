@@ -55,9 +55,13 @@ class Loader:
         return hasattr(self.dataset, "select_columns") or task.knows(names) or taken_over
 
 
+def pixels_in(inputs: Any) -> Any:
+    return inputs.get("pixel_values") if isinstance(inputs, Mapping) else inputs
+
+
 def image_sizes(inputs: Any) -> set[tuple[int, ...]]:
     """The height and width of a batch of images, or nothing for other inputs."""
-    pixels: Any = inputs.get("pixel_values") if isinstance(inputs, Mapping) else inputs
+    pixels = pixels_in(inputs)
     return {tuple(pixels.shape[2:])} if getattr(pixels, "ndim", 0) == 4 else set()
 
 

@@ -1,6 +1,6 @@
 """An export cannot carry a loader's transform, so it says where that was plainly not the model's own."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from .._core.errors import warn
-from ..data.loaders import Loader, image_sizes
+from ..data.loaders import Loader, image_sizes, pixels_in
 from ..models.adapter import Adapter
 
 _FIXES = {
@@ -59,7 +59,7 @@ def _swatch() -> Image.Image:
 
 
 def _middle(inputs: Any) -> Tensor:
-    pixels = inputs["pixel_values"] if isinstance(inputs, Mapping) else inputs
+    pixels = pixels_in(inputs)
     return pixels[..., pixels.shape[-2] // 2, pixels.shape[-1] // 2].flatten().float().clone()
 
 

@@ -48,14 +48,15 @@ class Metric(evaluate.Metric):
 
     def add_batch(self, *, predictions: ArrayLike = None, references: ArrayLike = None, **kwargs: Any) -> None:
         """Add rows of predictions and references."""
-        columns = column_names(predictions)
         scores = _as_array(in_order(predictions, None, "predictions"), "predictions")
-        if self.writer is not None and columns and self._columns not in (None, columns):
+        columns = column_names(predictions)
+        earlier = None if self.writer is None else self._columns  # each compute ends its writer
+        if columns and earlier and columns != earlier:
             raise InputError(
-                f"predictions has the columns {listed(columns)}, but an earlier batch had "
-                f"{listed(self._columns or ())}. Use one order for all batches."
+                f"predictions has the columns {listed(columns)}, but an earlier batch had {listed(earlier)}. "
+                "Use one order for all batches."
             )
-        self._columns = columns or (None if self.writer is None else self._columns)
+        self._columns = columns or earlier
         if scores.ndim == 2:
             references = given_labels(references, scores.shape[1], self._columns, None)
         labels = _as_array(references, "references")

@@ -126,7 +126,7 @@ def call(model: nn.Module, inputs: Inputs) -> Any:
 @torch.no_grad()
 def logits_for(model: nn.Module, inputs: Inputs) -> Tensor:
     output = call(model, inputs_for(model, inputs))
-    if type(output) in (tuple, list):
+    if type(output) in (tuple, list) and len(output) > 1:
         _check_logits_lead(model, output)
     return unsqueezed(logits_of(output), rows_in(inputs))
 

@@ -61,9 +61,10 @@ def load_model(
         with explained(f"Cannot build the model {source}", "Check its name and model_args.", also=_REFUSALS):
             return adapter_class("timm").create(str(source), classes, **args)
     folder = local_folder(source, revision, weights=pretrained)
-    if not (folder / "config.json").exists() and (inside := sorted(folder.glob("*/config.json"))):
+    has_config = (folder / "config.json").exists()
+    if not has_config and (inside := sorted(folder.glob("*/config.json"))):
         raise InputError(f"{source} holds the models {listed(each.parent.name for each in inside)}. Pass one of them.")
-    if not (folder / "config.json").exists() and (folder / WEIGHT_FILES[0]).exists():
+    if not has_config and (folder / WEIGHT_FILES[0]).exists():
         raise InputError(
             f"{source} has weights but no config.json, as when the Trainer saves a wrapper. Pass the architecture as "
             f"--model and its {WEIGHT_FILES[0]} as --weights. In Python, give that to wrapper.load_state_dict."

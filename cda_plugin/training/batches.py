@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._core.errors import explained
 from ..data.augment import LargeImages, SmallImages, StoredFeatures
 from ..data.batches import Batching
+from ..data.loaders import pixels_in
 from ..data.split import Split
 from ..models.adapter import Inputs
 from ..models.classifier import Classifier
@@ -40,7 +41,7 @@ def augmented_images(student: Classifier, train: Split, augmentation: Augmentati
     if small and augmentation.auto_augment is None:
 
         def as_bytes(inputs: Inputs) -> Tensor:
-            batch = inputs if isinstance(inputs, Tensor) else inputs["pixel_values"]
+            batch = pixels_in(inputs)
             mean, std = pixels.mean.to(batch.device), pixels.std.to(batch.device)
             return ((batch.permute(0, 2, 3, 1) * std + mean) * 255).round().clamp(0, 255).byte()
 

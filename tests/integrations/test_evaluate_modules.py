@@ -9,6 +9,8 @@ from support.data import long_tailed_logits
 
 import cda_plugin as cda
 
+ROWS = {"predictions": [[0.9, 0.1], [0.7, 0.3]], "references": [1, 0]}
+
 
 @pytest.mark.parametrize("name", cda.metrics.EVALUATE_MODULES)
 def test_whole_batched_and_single_rows_equal_the_function(name):
@@ -36,18 +38,12 @@ def test_combine_and_options():
     combined.add(prediction=[0.9, 0.1], reference=0)
     combined.add_batch(predictions=[[0.8, 0.2]], references=[0])
     assert combined.compute() == pytest.approx({"ece": 0.15, "brier": 0.05})
-    ece, rows = (
-        evaluate.load(cda.metrics.path("ece")),
-        {"predictions": [[0.9, 0.1], [0.7, 0.3]], "references": [1, 0]},
-    )
-    assert ece.compute(**rows, n_bins=1, class_counts=[1, 1]) == pytest.approx({"ece": 0.3})
+    ece = evaluate.load(cda.metrics.path("ece"))
+    assert ece.compute(**ROWS, n_bins=1, class_counts=[1, 1]) == pytest.approx({"ece": 0.3})
     with pytest.raises(ValueError, match="Did you mean 'n_bins'"):
-        ece.compute(**rows, nbins=1)
+        ece.compute(**ROWS, nbins=1)
     with pytest.raises(ValueError, match=r"holds 0\.5"):
         ece.compute(predictions=torch.ones(1, 2) / 2, references=[0.5])
-
-
-ROWS = {"predictions": [[0.9, 0.1], [0.7, 0.3]], "references": [1, 0]}
 
 
 def test_options_given_on_loading_hold_until_compute_gives_others():
